@@ -1,0 +1,61 @@
+"""The ``data`` section of a config."""
+
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt
+
+from mixzoo.data.schema import Rounding
+from mixzoo.data.spelling import spell
+
+
+def as_list(value: Any) -> Any:
+    """Let one value stand for a list of one."""
+    return [value] if isinstance(value, str | int | float | dict) else value
+
+
+def _text(value: Any) -> Any:
+    return spell(value) if isinstance(value, int | float) else value
+
+
+def _fraction(value: Any) -> Any:
+    try:
+        return float(Fraction(value)) if isinstance(value, str) else value
+    except ZeroDivisionError:
+        raise ValueError("it divides by zero") from None
+
+
+Text = Annotated[str, BeforeValidator(_text)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class DataOptions(Section):
+    path: Path | None = None
+    dataset: Literal["mnist", "anes96", "randhie"] | None = None
+    source: str | None = None  # where to get the file, told when it is absent
+    columns: Annotated[list[Text], BeforeValidator(as_list), Field(min_length=1)] | None = None
+    id: Text | None = None
+    label: Text | None = None
+    frequency: Text | None = None
+    missing: Annotated[tuple[Text, ...], BeforeValidator(as_list)] = ()
+    rounding: Rounding | None = None
+    scale: Annotated[Positive, BeforeValidator(_fraction)] = 1.0
+    sheet: PositiveInt | str | None = None
+    encoding: str = "utf-8"
+    decimal: Literal[".", ","] | None = None
+    header_row: NonNegativeInt | None = None
+    last_row: PositiveInt | None = None
+    digits: Annotated[list[NonNegativeInt], BeforeValidator(as_list)] | None = None
+    labels_path: Path | None = None
+    threshold: float | None = None
+    image_shape: tuple[PositiveInt, PositiveInt] | None = None
+
+    @property
+    def reserved(self) -> list[str]:
+        """The columns that are read but not modelled."""
+        return [name for name in (self.id, self.label, self.frequency) if name is not None]

@@ -1,0 +1,161 @@
+"""The distinct rows of a data set with their frequencies, in an order set by their content.
+
+Rows are sorted by a hash. So nothing downstream can depend on the order of the input, any run of
+patterns is a random sample of them, and data too large for memory splits into ranges of the hash.
+"""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from mixzoo.data.errors import InputError
+from mixzoo.data.table import Block, Table, concatenate
+
+MEMORY = 1 << 30  # bytes of patterns, and of their features, that stay in memory by default
+_BUCKET_BITS = 8
+
+
+def row_hashes(table: Table) -> NDArray[np.uint64]:
+    hashes = np.zeros(len(table), dtype=np.uint64)
+    for index, block in enumerate(table.blocks):
+        width = -(-block.shape[1] * block.itemsize // 8)
+        odd = np.random.default_rng(index).integers(2**64, size=width, dtype=np.uint64) | 1
+        step = max(1, 65536 // width)  # the temporaries stay in cache
+        for start in range(0, len(table), step):
+            words = _words(block[start : start + step], width)
+            words ^= words >> 29  # a float's bits are all at the top, where products lose them
+            words *= odd
+            words ^= words >> 32
+            hashes[start : start + step] += np.einsum("nw,w->n", words, odd)
+    return hashes
+
+
+def _words(block: Block, width: int) -> NDArray[np.uint64]:
+    """A copy of the block's bytes, padded to whole words [N, width]."""
+    words = np.zeros((len(block), width), dtype=np.uint64)
+    if block.dtype.kind == "f":
+        block = np.where(np.isnan(block), np.inf, block + 0.0)  # one spelling of NaN and of zero
+    words.view(block.dtype)[:, : block.shape[1]] = block
+    return words
+
+
+def distinct(table: Table) -> tuple[Table, NDArray[np.intp]]:
+    """The distinct rows in hash order, and the place [N] of each input row among them."""
+    place, hashes = pd.factorize(row_hashes(table))
+    first = np.empty(len(hashes), dtype=np.intp)
+    first[place] = np.arange(len(table))
+    if len(hashes) < len(table):
+        # A row that merely shares a hash with another keeps a place of its own.
+        twin = first[place]
+        clash = np.zeros(len(table), dtype=bool)
+        for block in table.blocks:
+            other = block.take(twin, axis=0)
+            if (differs := (block != other) & ((block == block) | (other == other))).any():
+                clash |= differs.any(axis=1)
+        extra = np.flatnonzero(clash)
+        hashes, first = np.append(hashes, hashes[place[extra]]), np.append(first, extra)
+        place[extra] = np.arange(len(first) - len(extra), len(first))
+    order = np.argsort(hashes)
+    rank = np.empty_like(order)
+    rank[order] = np.arange(len(order))
+    place = rank[place]
+    return table[first[order]].with_frequency(np.bincount(place, table.frequency)), place
+
+
+class Patterns:
+    """Iterating gives the patterns as one table or, past ``memory`` bytes, several from disk."""
+
+    def __init__(self, tables: Iterable[Table], memory: int = MEMORY) -> None:
+        self._held: list[Table] = []
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        for table in tables:
+            if not table.frequency.all():
+                table = table[np.flatnonzero(table.frequency)]
+            if len(table):
+                self._held.append(table)
+            # Sorting needs room for two more copies.
+            if sum(held.nbytes for held in self._held) > memory / 4:
+                self._spill()
+        if self._folder is not None:
+            self._spill()
+            for path in self._buckets():
+                table = distinct(self._read(path))[0]
+                path.unlink()
+                self._append(path, table)
+        elif self._held:
+            self._held = [distinct(concatenate(self._held))[0]]
+        else:
+            raise InputError("the data has no rows")
+        sizes = [(len(part), part.frequency.sum(), part.nbytes) for part in self]
+        self.n_patterns, self.n_rows, self.nbytes = (int(sum(c)) for c in zip(*sizes, strict=True))
+
+    def __iter__(self) -> Iterator[Table]:
+        return iter(self._held) if self._folder is None else map(self._read, self._buckets())
+
+    def chunks(self, size: int) -> Iterator[Table]:
+        for part in self:
+            even = -(-len(part) // -(-len(part) // size))
+            yield from (part[start : start + even] for start in range(0, len(part), even))
+
+    def head(self, n_patterns: int) -> Table:
+        """The first patterns: a fixed random sample that ignores frequency."""
+        parts: list[Table] = []
+        for part in self:
+            parts.append(part[: n_patterns - sum(map(len, parts))])
+            if sum(map(len, parts)) == n_patterns:
+                break
+        return concatenate(parts)
+
+    def draw(self, n_rows: int, rng: np.random.Generator) -> Table:
+        """Independent draws of rows, in random order."""
+        tickets = np.sort(rng.integers(self.n_rows, size=n_rows))
+        parts, passed = [], 0.0
+        for part in self:
+            ends = passed + (self._ends if self._folder is None else part.frequency.cumsum())
+            first, last = np.searchsorted(tickets, [passed, ends[-1]])
+            parts.append(part[np.searchsorted(ends, tickets[first:last], side="right")])
+            passed = ends[-1]
+        return concatenate(parts)[rng.permutation(n_rows)].with_frequency(np.ones(n_rows))
+
+    def sample(self, size: int) -> Table:
+        """All the patterns if there are at most ``size``, else a fixed draw of that many rows."""
+        if self.n_patterns <= size:
+            return self.head(size)
+        return self.draw(size, np.random.default_rng(0))
+
+    @cached_property
+    def _ends(self) -> NDArray[np.float64]:
+        return self._held[0].frequency.cumsum()
+
+    def _spill(self) -> None:
+        while self._held:
+            if self._folder is None:
+                self._folder = tempfile.TemporaryDirectory(prefix="mixzoo-")
+                blocks = enumerate(self._held[0].blocks)
+                fields = [(f"block{i}", block.dtype, block.shape[1:]) for i, block in blocks]
+                self._record = np.dtype([*fields, ("frequency", np.float64)])
+            table = distinct(self._held.pop())[0]
+            bucket = row_hashes(table) >> (64 - _BUCKET_BITS)
+            for number, start, size in zip(
+                *np.unique(bucket, return_index=True, return_counts=True), strict=True
+            ):
+                self._append(Path(self._folder.name, f"{number:05d}"), table[start : start + size])
+
+    def _buckets(self) -> list[Path]:
+        assert self._folder is not None
+        return sorted(Path(self._folder.name).iterdir())
+
+    def _append(self, path: Path, table: Table) -> None:
+        records = np.rec.fromarrays([*table.blocks, table.frequency], self._record, len(table))
+        with path.open("ab") as file:
+            records.tofile(file)
+
+    def _read(self, path: Path) -> Table:
+        records = np.fromfile(path, self._record)
+        *blocks, frequency = (np.ascontiguousarray(records[n]) for n in self._record.names or ())
+        return Table(tuple(blocks), frequency)

@@ -1,0 +1,195 @@
+"""The one way in: any input becomes sheets that can be read again and again."""
+
+import os
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from mixzoo.data import arrays, datasets, files, images, spreadsheets
+from mixzoo.data.columns import Catalogue, Weighted, describe_columns
+from mixzoo.data.errors import InputError
+from mixzoo.data.options import DataOptions
+from mixzoo.data.schema import Schema, check_frequency, read_frequency
+from mixzoo.data.sheet import Sheet
+from mixzoo.data.table import Table
+
+Stream = Callable[[], Iterator[Sheet]]
+
+
+class Source:
+    """Iterating gives each sheet with its frequencies, or None where every row counts once.
+
+    ``data`` is a table in memory or a path. Without it, ``options`` says where the data is.
+    """
+
+    def __init__(
+        self, data: Any = None, options: DataOptions | None = None, weights: Any = None
+    ) -> None:
+        self.options = options or DataOptions()
+        self.image_shape = self.options.image_shape
+        self.notes: list[str] = []
+        self._parts: list[Sheet | Stream] = []
+        if isinstance(data, str | os.PathLike):
+            self._open(Path(data))
+        elif data is not None:
+            self._wrap(data)
+        elif self.options.path is not None:
+            self._open(self.options.path)
+        elif self.options.dataset == "mnist":
+            pixels, labels = datasets.load_mnist()
+            self._add_images(pixels.reshape(-1, 28, 28), labels, "MNIST", threshold=None)
+        elif self.options.dataset is not None:
+            self._open(datasets.BUNDLED / f"{self.options.dataset}.csv")
+        else:
+            hint = f". {self.options.source}" if self.options.source else ""
+            raise InputError(f"there is no data: pass --data or set data.path{hint}")
+        self._weights = None
+        if weights is not None:
+            weights = weights.cpu() if hasattr(weights, "cpu") else weights
+            self._weights = check_frequency(weights, sum(map(len, self.sheets())))
+
+    def sheets(self) -> Iterator[Sheet]:
+        for part in self._parts:
+            yield from [part] if isinstance(part, Sheet) else part()
+
+    def __iter__(self) -> Iterator[Weighted]:
+        row = 0
+        for sheet in self.sheets():
+            if self._weights is not None:
+                yield sheet, self._weights[row : row + len(sheet)]
+            elif self.options.frequency is not None:
+                yield sheet, read_frequency(sheet, self.options.frequency)
+            else:
+                yield sheet, None
+            row += len(sheet)
+
+    @property
+    def several_files(self) -> bool:
+        return len(self._parts) > 1
+
+    def describe(self, catalogue: Catalogue, family: str | Mapping[str, str] | None) -> Schema:
+        """Find the items and their levels. What is left out is added to ``notes``."""
+        options = self.options
+        first = next(self.sheets(), None)
+        if first is None:
+            raise InputError("the data has no rows")
+        rounded = options.rounding is not None
+        columns, notes = describe_columns(
+            self, catalogue, family, options.columns, options.reserved, rounded
+        )
+        self.notes += notes
+        shape = self.image_shape
+        if shape is not None and shape[0] * shape[1] != len(columns):
+            if options.image_shape is not None:
+                raise InputError(f"image_shape {shape} doesn't fit the {len(columns)} columns")
+            shape = None
+        n_inputs = len(first.names) - (0 if first.named else len(options.reserved))
+        return Schema(
+            columns, first.named, options.missing, options.rounding, options.scale, shape, n_inputs
+        )
+
+    def tables(self, schema: Schema) -> Iterator[Table]:
+        return (table for _, table in self.encoded(schema))
+
+    def encoded(self, schema: Schema) -> Iterator[tuple[Sheet, Table]]:
+        for sheet, frequency in self:
+            yield sheet, schema.encode(self._aligned(sheet, schema), frequency)
+
+    def _aligned(self, sheet: Sheet, schema: Schema) -> Sheet:
+        """Columns are matched by name; where one side has no names, by position."""
+        names = [column.name for column in schema.columns]
+        if sheet.named and (schema.named or all(map(sheet.has, names))):
+            return sheet
+        frame = sheet.frame
+        if reserved := [sheet.find(name) for name in self.options.reserved]:
+            frame = frame.drop(columns=reserved)
+        if not (schema.named or sheet.named) and frame.shape[1] == schema.n_inputs:
+            return sheet
+        if frame.shape[1] != len(names):
+            raise InputError(f"the data has {frame.shape[1]} columns; the model has {len(names)}")
+        return Sheet(frame.set_axis(names, axis=1), sheet.source, False, sheet.missing)
+
+    def _wrap(self, data: Any) -> None:
+        if scipy.sparse.issparse(data):
+            self._parts.append(partial(arrays.sparse_sheets, data, self.options))
+            return
+        self._parts.append(arrays.sheet_of(data, self.options))
+        self._note_shape(getattr(data, "shape", ()))
+
+    def _note_shape(self, shape: tuple[int, ...]) -> None:
+        if len(shape) == 3 and self.image_shape is None:
+            self.image_shape = (shape[1], shape[2])
+
+    def _open(self, path: Path) -> None:
+        try:
+            found, self.notes = files.find_files(path.expanduser())
+        except FileNotFoundError as error:
+            hint = f". {self.options.source}" if self.options.source else ""
+            raise InputError(f"{error}{hint}") from None
+        for file in found:
+            with _reading(file):
+                self._add_file(file)
+        self.notes += [n for part in self._parts if isinstance(part, Sheet) for n in part.notes]
+
+    def _add_file(self, file: files.File) -> None:
+        options = self.options
+        if file.suffix in files.PARQUET:
+            self._parts.append(partial(_stream, arrays.parquet_sheets, file, options))
+        elif file.suffix == ".npy":
+            self._note_shape(arrays.open_npy(file).shape)
+            self._parts.append(partial(_stream, arrays.npy_sheets, file, options))
+        elif file.suffix in files.WORKBOOK:
+            self._parts.append(spreadsheets.read_workbook(file, options))
+        elif images.is_idx(file.name):
+            labels = images.read_idx(options.labels_path) if options.labels_path else None
+            threshold = images.DEFAULT_THRESHOLD if options.threshold is None else options.threshold
+            self._add_images(images.read_idx(file.path), labels, file.name, threshold)
+        elif file.suffix in (*files.TEXT, ".txt", ".dat", ""):
+            self._parts.append(spreadsheets.read_text(file, options))
+        else:
+            raise InputError(f"{file.name} can't be read; save it as CSV, .xlsx, Parquet or .npy")
+
+    def _add_images(
+        self, pixels: np.ndarray[Any, Any], labels: Any, name: str, threshold: float | None
+    ) -> None:
+        options = self.options.model_copy(update={"threshold": threshold})
+        self._parts.append(images.image_sheet(pixels, labels, options, name))
+        self._note_shape(pixels.shape)
+        if labels is not None and self.options.label is None:
+            self.options = self.options.model_copy(update={"label": images.LABEL})
+
+
+@contextmanager
+def _reading(file: files.File) -> Iterator[None]:
+    """Name the file in whatever a library raises for damaged content."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (
+        ValueError,
+        OSError,
+        EOFError,
+        KeyError,
+        SyntaxError,
+        RuntimeError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        raise InputError(f"{file.name} can't be read: {' '.join(str(error).split())}") from error
+
+
+def _stream(
+    read: Callable[[files.File, DataOptions], Iterator[Sheet]],
+    file: files.File,
+    options: DataOptions,
+) -> Iterator[Sheet]:
+    with _reading(file):
+        yield from read(file, options)

@@ -1,0 +1,62 @@
+"""Typed columns and the arrays that hold their values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Kind = Literal["binary", "choice", "count", "real"]
+Block = NDArray[Any]
+"""[N, D]: integer level codes with -1 for a gap, or float64 numbers with NaN for a gap."""
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    family: str
+    kind: Kind
+    levels: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """One block for each group of like columns, and how often each row occurred."""
+
+    blocks: tuple[Block, ...]
+    frequency: NDArray[np.float64]  # [N]
+
+    def __len__(self) -> int:
+        return len(self.frequency)
+
+    def __getitem__(self, rows: slice | NDArray[np.intp]) -> "Table":
+        blocks = (b[rows] if isinstance(rows, slice) else b.take(rows, axis=0) for b in self.blocks)
+        return Table(tuple(blocks), self.frequency[rows])
+
+    @property
+    def nbytes(self) -> int:
+        return self.frequency.nbytes + sum(block.nbytes for block in self.blocks)
+
+    def with_frequency(self, frequency: NDArray[Any]) -> "Table":
+        return Table(self.blocks, frequency.astype(np.float64))
+
+    def numbers(self) -> NDArray[np.float64]:
+        """All blocks side by side [N, D], with NaN for gaps."""
+        return np.hstack([np.where(gaps(block), np.nan, block) for block in self.blocks])
+
+
+def concatenate(tables: Sequence[Table]) -> Table:
+    if len(tables) == 1:
+        return tables[0]
+    blocks = zip(*(table.blocks for table in tables), strict=True)
+    frequency = np.concatenate([table.frequency for table in tables])
+    return Table(tuple(np.concatenate(parts) for parts in blocks), frequency)
+
+
+def gaps(block: Block) -> NDArray[np.bool_]:
+    return np.isnan(block) if block.dtype.kind == "f" else block < 0
+
+
+def code_type(n_levels: int) -> type[np.signedinteger[Any]]:
+    return np.int8 if n_levels < 128 else np.int16

@@ -1,0 +1,99 @@
+"""The state of a run's loops on disk, so that a broken run can go on."""
+
+import os
+import pickle
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mixzoo.data.errors import InputError
+
+State = dict[str, Any]
+
+
+class Checkpoint:
+    """A run is the same sequence of loops every time, so each loop has a numbered slot.
+
+    A resumed run goes through its steps again, and each loop goes on from what its slot holds.
+    Without a path, nothing is kept.
+    """
+
+    def __init__(
+        self,
+        path: Path | None = None,
+        identity: dict[str, str] | None = None,
+        seconds: float = 0.0,
+        states: list[State] | None = None,
+    ) -> None:
+        self.path, self.identity, self.seconds = path, identity, seconds
+        self.states = states or []
+        self._taken = 0
+        self._due = time.monotonic() + seconds
+
+    def slot(self) -> "Slot":
+        self._taken += 1
+        return Slot(self, self._taken - 1)
+
+    def keep(self, index: int, state: State) -> None:
+        if self.path is None:
+            return
+        self.states[index : index + 1] = [state]
+        if time.monotonic() >= self._due:
+            self.write()
+
+    def write(self) -> None:
+        if self.path is None or not self.states:
+            return
+        began = time.monotonic()
+        partial = self.path.with_name(f".{self.path.name}.partial")
+        try:
+            with partial.open("wb") as file:
+                torch.save({"identity": self.identity, "states": self.states}, file)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(self.path)
+        finally:
+            partial.unlink(missing_ok=True)
+        # However large the state, writing it takes at most a tenth of the run.
+        now = time.monotonic()
+        self._due = now + max(self.seconds, 10 * (now - began))
+
+
+@dataclass(frozen=True)
+class Slot:
+    checkpoint: Checkpoint
+    index: int
+
+    def load(self, device: torch.device) -> State | None:
+        states = self.checkpoint.states
+        return _moved(states[self.index], device) if self.index < len(states) else None
+
+    def keep(self, state: State) -> None:
+        """``state`` must not change afterwards, but that its lists may grow."""
+        self.checkpoint.keep(self.index, state)
+
+
+def _moved(value: Any, device: torch.device) -> Any:
+    if isinstance(value, dict):
+        return {key: _moved(item, device) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_moved(item, device) for item in value]
+    return value.to(device) if isinstance(value, torch.Tensor) else value
+
+
+def read_states(path: Path, identity: dict[str, str]) -> list[State]:
+    """The states in a checkpoint, if it is of this very run."""
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+        saved, states = dict(content["identity"]), list(content["states"])
+    except (RuntimeError, OSError, EOFError, LookupError, TypeError, pickle.UnpicklingError):
+        raise InputError(f"{path} is damaged; start again with --overwrite") from None
+    if changed := [key for key in identity if saved.get(key) != identity[key]]:
+        raise InputError(
+            f"can't resume from {path}, because {', '.join(changed)} changed; "
+            "undo that, or start again with --overwrite"
+        )
+    return states

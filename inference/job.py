@@ -1,0 +1,107 @@
+"""One data set made ready for any number of fits."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from mixzoo.data.errors import InputError
+from mixzoo.data.patterns import Patterns
+from mixzoo.data.schema import Schema
+from mixzoo.inference.ascent import Rule
+from mixzoo.inference.checkpoint import Checkpoint
+from mixzoo.inference.dataset import Dataset
+from mixzoo.inference.runtime import choose_device
+from mixzoo.inference.settings import MAX_PARAMETERS, Settings
+from mixzoo.inference.workers import ALONE, Workers
+from mixzoo.models.layout import Layout, Prior
+from mixzoo.models.mixture import MixtureModel
+from mixzoo.models.seeding import Seeder
+
+SEARCH_ROWS = 200_000  # starts are compared on a sample this large, when the data is far larger
+EXACT_CELLS = 300_000  # up to here the winner is taken to the last digit, for that costs little
+
+
+@dataclass(eq=False)
+class Job:
+    schema: Schema
+    patterns: Patterns
+    prior: Prior
+    settings: Settings
+    seed: int
+    max_components: int = 1
+    workers: Workers = ALONE
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
+
+    def __post_init__(self) -> None:
+        n_cells = self.patterns.n_patterns * len(self.schema.columns)
+        self.device = choose_device(self.settings.device, n_cells)
+        self.layout = Layout.for_schema(self.schema, self.patterns, self.prior).to(self.device)
+        if (size := self.layout.n_parameters(self.max_components)) > MAX_PARAMETERS:
+            raise InputError(
+                f"the model would have {size:,} parameters, past the limit of {MAX_PARAMETERS:,}; "
+                "use fewer components or columns"
+            )
+        if self.max_components > self.patterns.n_rows:
+            raise InputError(
+                f"{self.max_components} components need at least as many rows, "
+                f"and the data has {self.patterns.n_rows}"
+            )
+        memory = self.settings.memory_mb << 20
+        layout = self.layout.for_rows(self.patterns)
+        self.data = Dataset(layout, self.patterns, self.workers, memory, self.max_components)
+
+    def model(self, n_components: int) -> MixtureModel:
+        concentration = self.prior.get("weights", 1.0)
+        if not isinstance(concentration, int | float) or not 0 < concentration < math.inf:
+            raise InputError("model.prior.weights must be one positive number")
+        return MixtureModel(self.layout.families, n_components, concentration)
+
+    def rng(self, *purpose: int) -> np.random.Generator:
+        """A stream of its own for each purpose, so that one fit doesn't depend on another."""
+        return np.random.default_rng([self.seed, *purpose])
+
+    @cached_property
+    def seeder(self) -> Seeder:
+        return Seeder(self.layout, self.patterns.draw(Seeder.PILOT_ROWS, self.rng(0)))
+
+    @cached_property
+    def search_data(self) -> Dataset:
+        return self.data.stand_in(SEARCH_ROWS)
+
+    def search_precision(self, n_scores: int) -> torch.dtype:
+        """Single precision only where it pays. The winner always finishes in double."""
+        large = self.search_data.n_cells * n_scores > 2_000_000 and n_scores >= 8
+        narrow = large and all(family.suits_float32 for family in self.layout.families)
+        return torch.float32 if narrow else torch.float64
+
+    def rule(self, final: bool, screening: bool = False) -> Rule:
+        """When to stop a search among starts, or the final climb of its winner.
+
+        ``n_steps`` doesn't bind the screening of starts for SVI.
+        """
+        settings = self.settings
+        if settings.n_steps is not None and not screening:
+            return Rule(None, settings.n_steps, settings.accelerate)
+        tolerance = min(max(2e-6 * self.patterns.n_patterns, 1e-4), 0.5)
+        if final and self.data.n_cells <= EXACT_CELLS:
+            tolerance = 1e-12 * max(self.data.n_cells, 1000)
+        if settings.tol is not None:
+            tolerance = settings.tol * self.patterns.n_rows
+        return Rule(tolerance, settings.max_steps, settings.accelerate, None if final else 30)
+
+    def bar(self, label: str, total: int | None = None) -> "tqdm[None]":
+        """By default a bar appears once a loop has run for a second."""
+        progress = self.settings.progress
+        return tqdm(
+            desc=label,
+            total=total,
+            unit=" steps",
+            disable=progress is False or self.workers.rank > 0,
+            delay=1.0 if progress == "auto" else 0.0,
+            leave=progress is True,
+            mininterval=0.25,
+        )

@@ -1,0 +1,34 @@
+"""Every setting of a fit with its default, for YAML and Python alike."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
+
+from mixzoo.data.options import Positive, Section, as_list
+
+Method = Literal["svi", "em"]
+Beta = Annotated[float, Field(ge=0, lt=1)]
+MAX_COMPONENTS = 1000
+MAX_PARAMETERS = 20_000_000
+Components = Annotated[int, Field(ge=1, le=MAX_COMPONENTS)]
+DEFAULT_COMPONENTS = 2
+
+
+class Settings(Section):
+    n_init: Annotated[int, Field(ge=1, le=100_000)] | Literal["auto"] = "auto"
+    init: Annotated[list[dict[str, Any]], BeforeValidator(as_list)] | None = None
+    n_steps: NonNegativeInt | None = None
+    max_steps: PositiveInt = 10_000
+    tol: Positive | None = None
+    accelerate: bool = True
+    optimizer: Literal["natural", "adam"] = "natural"
+    learning_rate: Positive | None = None
+    betas: tuple[Beta, Beta] = (0.9, 0.999)
+    guide_start: Literal["random", "prior"] = "random"
+    batch_size: PositiveInt | Literal["auto", "full"] = "auto"
+    device: str = "auto"
+    memory_mb: PositiveInt = 1024
+    progress: bool | Literal["auto"] = "auto"
+
+
+DEFAULTS = Settings()

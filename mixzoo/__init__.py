@@ -1,0 +1,46 @@
+"""Pyro mixture models for counts, yes/no answers and multiple-choice answers."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# In a checkout, data/, models/ and the rest stand beside this folder. A wheel has them inside it.
+if not (Path(__file__).parent / "models").is_dir():
+    __path__.append(str(Path(__file__).parent.parent))
+
+if TYPE_CHECKING:
+    from mixzoo.analysis import compare, pyro_pair, select
+    from mixzoo.data.errors import DataWarning, InputError
+    from mixzoo.estimator import Mixture, load
+    from mixzoo.inference.health import FitWarning
+
+__all__ = [
+    "DataWarning",
+    "FitWarning",
+    "InputError",
+    "Mixture",
+    "compare",
+    "load",
+    "pyro_pair",
+    "select",
+]
+
+_HOMES = {
+    "DataWarning": "data.errors",
+    "FitWarning": "inference.health",
+    "InputError": "data.errors",
+    "Mixture": "estimator",
+    "compare": "analysis",
+    "load": "estimator",
+    "pyro_pair": "analysis",
+    "select": "analysis",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that ``--help`` doesn't wait for PyTorch."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'mixzoo' has no attribute {name!r}")
+    return getattr(import_module(f"mixzoo.{_HOMES[name]}"), name)
