@@ -48,6 +48,7 @@ class DataOptions(Section):
     sheet: PositiveInt | str | None = None
     encoding: str = "utf-8"
     decimal: Literal[".", ","] | None = None
+    day_first: bool | None = None
     header_row: NonNegativeInt | None = None
     last_row: PositiveInt | None = None
     digits: Annotated[list[NonNegativeInt], BeforeValidator(as_list)] | None = None

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from mixzoo.data import spelling
@@ -22,7 +23,6 @@ _UNSEEN = -2
 class Schema:
     columns: tuple[Column, ...]
     named: bool = True
-    missing: tuple[str, ...] = ()
     rounding: Rounding | None = None
     scale: float = 1.0
     image_shape: tuple[int, int] | None = None
@@ -48,6 +48,22 @@ class Schema:
             for group in self.groups
         ]
         return Table(tuple(blocks), frequency)
+
+    def decode(self, values: NDArray[np.float64]) -> pd.DataFrame:
+        """Level codes and numbers [N, D], in stored order, as the user would write them."""
+        columns = {}
+        for column, own in zip(self.stored_columns, values.T, strict=True):
+            if column.levels:
+                levels = pd.Series(column.levels)
+                if column.levels == ("False", "True"):
+                    levels = levels == "True"
+                elif all(map(spelling.is_number, column.levels)):
+                    levels = pd.to_numeric(levels.str.replace(",", "."))
+                columns[column.name] = levels.to_numpy()[own.astype(int)]
+            else:
+                whole = column.kind == "count" and self.scale == 1
+                columns[column.name] = own.astype(np.int64) if whole else own / self.scale
+        return pd.DataFrame({column.name: columns[column.name] for column in self.columns})
 
     def _codes(self, sheet: Sheet, group: list[Column], frequency: NDArray[np.float64]) -> Block:
         if all(column.levels in (("0", "1"), ("False", "True")) for column in group):

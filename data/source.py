@@ -5,7 +5,8 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -70,16 +71,32 @@ class Source:
                 yield sheet, None
             row += len(sheet)
 
+    @classmethod
+    def for_scoring(
+        cls, data: Any, options: DataOptions, schema: Schema, weights: Any = None
+    ) -> "Source":
+        """New data for a fitted model. It may lack the id, the label and the frequency."""
+        names = [column.name for column in schema.columns] if schema.named else None
+        source = cls(data, options.model_copy(update={"columns": names}), weights)
+        first, options = source.first, source.options
+        roles = {"id": options.id, "label": options.label, "frequency": options.frequency}
+        absent = [role for role, name in roles.items() if name and not first.has(name)]
+        source.options = options.model_copy(update=dict.fromkeys(absent))
+        return source
+
+    @cached_property
+    def first(self) -> Sheet:
+        for sheet in self.sheets():
+            return sheet
+        raise InputError("the data has no rows")
+
     @property
     def several_files(self) -> bool:
         return len(self._parts) > 1
 
     def describe(self, catalogue: Catalogue, family: str | Mapping[str, str] | None) -> Schema:
         """Find the items and their levels. What is left out is added to ``notes``."""
-        options = self.options
-        first = next(self.sheets(), None)
-        if first is None:
-            raise InputError("the data has no rows")
+        options, first = self.options, self.first
         rounded = options.rounding is not None
         columns, notes = describe_columns(
             self, catalogue, family, options.columns, options.reserved, rounded
@@ -91,14 +108,13 @@ class Source:
                 raise InputError(f"image_shape {shape} doesn't fit the {len(columns)} columns")
             shape = None
         n_inputs = len(first.names) - (0 if first.named else len(options.reserved))
-        return Schema(
-            columns, first.named, options.missing, options.rounding, options.scale, shape, n_inputs
-        )
+        return Schema(columns, first.named, options.rounding, options.scale, shape, n_inputs)
 
     def tables(self, schema: Schema) -> Iterator[Table]:
         return (table for _, table in self.encoded(schema))
 
     def encoded(self, schema: Schema) -> Iterator[tuple[Sheet, Table]]:
+        schema = replace(schema, rounding=self.options.rounding, scale=self.options.scale)
         for sheet, frequency in self:
             yield sheet, schema.encode(self._aligned(sheet, schema), frequency)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +22,11 @@ def memberships(rows: Rows, theta: Tensor) -> tuple[Tensor, Tensor]:
     """Each row's probabilities [K, N], and its log-likelihood less ``h(x)`` [N]."""
     odds, total, log_evidence = soften(rows.features.scores(rows.layout.coefficients(theta)))
     return odds.div_(total), log_evidence
+
+
+class Assigned(NamedTuple):
+    clusters: NDArray[np.int64]  # [N]
+    probabilities: NDArray[np.float64]  # [N, K]
 
 
 class Scorer:
@@ -53,6 +59,10 @@ class Scorer:
         ]
         log_likelihood, n_rows = np.sum(sums, axis=0)
         return float(log_likelihood), float(n_rows)
+
+    def assigned(self, table: Table) -> Assigned:
+        parts = [(self.assign(rows), self.probabilities(rows)) for rows in self.chunks([table])]
+        return Assigned(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 
     def assign(self, rows: Rows, seed: int | None = None) -> NDArray[np.int64]:
         """The likeliest cluster of each row or, with a seed, a draw from its probabilities."""

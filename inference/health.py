@@ -10,6 +10,7 @@ from mixzoo.inference.settings import Settings
 from mixzoo.models.rows import Rows
 
 NOT_CONVERGED = "It did not converge"
+_FOUND_ONCE = "The best optimum was found by only 1"
 _SAMPLE_CELLS = 200_000
 
 
@@ -23,7 +24,7 @@ def diagnose(fit: Fit, settings: Settings) -> list[str]:
         problems.append(f"{NOT_CONVERGED} in {fit.n_steps:,} steps; raise max_steps.")
     if outcome.n_best == 1 < outcome.n_starts and settings.n_steps is None:
         problems.append(
-            f"The best optimum was found by only 1 of {outcome.n_starts} starts, so a better one "
+            f"{_FOUND_ONCE} of {outcome.n_starts} starts, so a better one "
             "may exist; raise n_init, or use fewer components."
         )
     most = min(n_outcomes(fit) - 1, math.inf if fit.n_components == 1 else _n_cells(fit))
@@ -33,6 +34,11 @@ def diagnose(fit: Fit, settings: Settings) -> list[str]:
             f"{most:,.0f}, so other estimates fit equally well; use fewer components."
         )
     return problems + _look_at_rows(fit)
+
+
+def in_doubt(fit: Fit) -> bool:
+    """Whether the fit may be short of the best optimum."""
+    return any(text.startswith((NOT_CONVERGED, _FOUND_ONCE)) for text in fit.warnings)
 
 
 def n_outcomes(fit: Fit) -> float:

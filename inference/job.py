@@ -22,6 +22,7 @@ from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.seeding import Seeder
 
 SEARCH_ROWS = 200_000  # starts are compared on a sample this large, when the data is far larger
+PATIENCE = 1000  # starts cross long plateaus, so only the hopeless are dropped
 EXACT_CELLS = 300_000  # up to here the winner is taken to the last digit, for that costs little
 
 
@@ -55,8 +56,11 @@ class Job:
         self.data = Dataset(layout, self.patterns, self.workers, memory, self.max_components)
 
     def model(self, n_components: int) -> MixtureModel:
-        concentration = self.prior.get("weights", 1.0)
-        if not isinstance(concentration, int | float) or not 0 < concentration < math.inf:
+        try:
+            concentration = float(self.prior.get("weights", 1.0))
+        except (TypeError, ValueError):
+            concentration = math.nan
+        if not 0 < concentration < math.inf:
             raise InputError("model.prior.weights must be one positive number")
         return MixtureModel(self.layout.families, n_components, concentration)
 
@@ -91,7 +95,7 @@ class Job:
             tolerance = 1e-12 * max(self.data.n_cells, 1000)
         if settings.tol is not None:
             tolerance = settings.tol * self.patterns.n_rows
-        return Rule(tolerance, settings.max_steps, settings.accelerate, None if final else 30)
+        return Rule(tolerance, settings.max_steps, settings.accelerate, None if final else PATIENCE)
 
     def bar(self, label: str, total: int | None = None) -> "tqdm[None]":
         """By default a bar appears once a loop has run for a second."""

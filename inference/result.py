@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mixzoo.data.errors import InputError
+from mixzoo.data.errors import InputError, suggestion
 from mixzoo.data.patterns import Patterns
 from mixzoo.data.schema import Schema
+from mixzoo.data.table import Column
 from mixzoo.guides.posterior import Posterior
 from mixzoo.inference.settings import Method
 from mixzoo.models.layout import Layout
@@ -43,6 +45,7 @@ class Fit:
     warnings: list[str] = field(default_factory=list)
     patterns: Patterns | None = None  # the training data, which a saved model leaves behind
     intervals: NDArray[np.float64] | None = None  # [3, K, P]: sd, lower and upper, once computed
+    memo: dict[str, Any] = field(default_factory=dict, init=False)  # what follows from the data
 
     @property
     def layout(self) -> Layout:
@@ -76,6 +79,27 @@ class Fit:
         if self.patterns is None:
             raise InputError("a saved model holds no rows of data; pass the data as X")
         return self.patterns
+
+    def place(self, name: str) -> tuple[int, int]:
+        """A column's block, and its index there."""
+        if name not in self._places:
+            raise InputError(f"the model has no column {name!r}; {suggestion(name, self._places)}")
+        return self._places[name]
+
+    def column(self, name: str) -> Column:
+        block, index = self.place(name)
+        return self.schema.groups[block][index]
+
+    def level_probabilities(self, name: str) -> NDArray[np.float64]:
+        """The chance of each of an item's answers in each component [K, L]."""
+        block, index = self.place(name)
+        theta = self.layout.split(self.theta)[1][block][:, index]
+        return self.layout.families[block].level_probabilities(theta).numpy()
+
+    @cached_property
+    def _places(self) -> dict[str, tuple[int, int]]:
+        groups = enumerate(self.schema.groups)
+        return {c.name: (block, d) for block, group in groups for d, c in enumerate(group)}
 
     def theta_at(self, step: int | None) -> Tensor:
         """The parameters at a step, or at the last recorded step before it."""

@@ -10,6 +10,7 @@ import torch
 import torch.distributed as distributed
 from torch import Tensor
 
+from mixzoo.data.errors import InputError
 from mixzoo.data.table import Table
 
 T = TypeVar("T")
@@ -41,12 +42,14 @@ class Workers:
         distributed.all_gather_object(values, value)
         return values
 
+    def agree(self, identity: dict[str, str]) -> None:
+        """Machines with different files would add up sums that mean nothing."""
+        for rank, other in enumerate(self.gather(identity)):
+            if changed := [key for key in identity if other.get(key) != identity[key]]:
+                raise InputError(f"workers {self.rank} and {rank} differ in {', '.join(changed)}")
+
 
 ALONE = Workers()
-
-
-def launched_rank() -> int:
-    return int(os.environ.get("RANK", 0)) if "WORLD_SIZE" in os.environ else 0
 
 
 @contextmanager

@@ -57,7 +57,10 @@ class Family(ABC):
             raise InputError(f"the {self.name} prior has no {key!r}; {suggestion(key, self.defaults)}")
         self.constants = {}  # each [D]
         for key, value in {**self.defaults, **given}.items():
-            numbers = np.asarray(value, dtype=np.float64)
+            try:
+                numbers = np.asarray(value, dtype=np.float64)
+            except (TypeError, ValueError):
+                numbers = np.array(np.nan)
             valid = np.isfinite(numbers) & ((numbers > 0) | (key in self.signed))
             if not valid.all() or numbers.shape not in ((), (n_columns,)):
                 kind = "number" if key in self.signed else "positive number"
@@ -88,6 +91,11 @@ class Family(ABC):
     @abstractmethod
     def distribution(theta: Tensor) -> TorchDistribution:
         """The distribution of single cells, for sampling and for drawing curves."""
+
+    def level_probabilities(self, theta: Tensor) -> Tensor:
+        """[..., L], for a family of answers."""
+        cells = self.distribution(theta[..., None, :])
+        return cells.log_prob(self.tensor(np.arange(self.n_levels))).exp()  # type: ignore[no-any-return]
 
     def log_base(self, values: Block) -> NDArray[np.float64] | float:
         """``h(x)`` [N]."""

@@ -30,7 +30,7 @@ class Seeder:
         # Unequal averages keep components apart even when their seeds are the same row.
         blends = rng.exponential(size=(n_starts, n_components, self.size)) ** 2
         blends /= blends.sum(axis=-1, keepdims=True)
-        pull = rng.uniform(0.2, 0.8, size=n_starts)
+        pull = rng.uniform(0.1, 0.6, size=n_starts)
         blends *= (1 - pull)[:, None, None]
         nearest = np.ones((n_starts, self.size))
         for component in range(n_components):
@@ -39,6 +39,8 @@ class Seeder:
             blends[starts, component, seeds] += pull
             distance = self.distance[seeds]
             nearest = np.minimum(nearest, distance) if component else distance
+        # Every third start has uneven weights, which is how small clusters get found.
+        blends[2::3] *= rng.exponential(size=(len(blends[2::3]), n_components, 1)) + 0.01
         return self._fit(blends)
 
     def _fit(self, blends: NDArray[np.float64]) -> Tensor:

@@ -1,0 +1,92 @@
+"""A posterior predictive check: does data drawn from the fit look like the real data?"""
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from mixzoo.guides.posterior import Posterior
+from mixzoo.inference.dataset import Dataset
+from mixzoo.inference.marginals import most_telling
+from mixzoo.inference.result import Fit
+from mixzoo.inference.runtime import isolated
+
+REPLICATES, MAX_ROWS, MAX_COLUMNS = 200, 2000, 12
+
+
+def predictive_check(fit: Fit) -> pd.DataFrame:
+    """Each statistic with its central 95% over the replicates, the most surprising first.
+
+    Each replicate has its own draw of the parameters from the guide, and the gaps of the data.
+    """
+    patterns, rng = fit.training_data(), np.random.default_rng(0)
+    if patterns.n_rows <= MAX_ROWS:
+        table = patterns.head(MAX_ROWS)
+        table = table[np.arange(len(table)).repeat(table.frequency.astype(int))]
+    else:
+        table = patterns.draw(MAX_ROWS, rng)
+    names = [column.name for column in most_telling(fit)[:MAX_COLUMNS]]
+    places = [fit.place(name) for name in names]
+    blocks = [table.blocks[block][:, d] for block, d in places]
+    observed = np.stack([np.where(b < 0, np.nan, b) if b.dtype.kind == "i" else b for b in blocks])
+    with isolated():
+        replicated = np.where(np.isnan(observed), np.nan, _replicate(fit, places, len(table)))
+
+    own, others = _statistics(fit, names, observed[None]), _statistics(fit, names, replicated)
+    records = []
+    for label, (value,) in own.items():
+        draws = others[label][np.isfinite(others[label])]
+        if np.isfinite(value) and len(draws) > REPLICATES / 2 and np.ptp(np.append(draws, value)):
+            tail = min((draws >= value).sum(), (draws <= value).sum())
+            lower, centre, upper = np.quantile(draws, [0.025, 0.5, 0.975])
+            p_value = min(1.0, 2 * (tail + 1) / (len(draws) + 1))
+            z = (value - draws.mean()) / max(draws.std(), 1e-3 * abs(value - draws.mean()), 1e-300)
+            records.append((label, value, centre, lower, upper, p_value, z))
+    columns = ["statistic", "observed", "expected", "lower", "upper", "p_value", "z"]
+    result = pd.DataFrame(records, columns=columns)
+    return result.sort_values("z", key=lambda z: -z.abs(), ignore_index=True)
+
+
+def _replicate(fit: Fit, places: list[tuple[int, int]], n_rows: int) -> NDArray[np.float64]:
+    """[replicates, columns, rows]"""
+    posterior, phi = Posterior(fit.layout, fit.model.weight_concentration), fit.outcome.phi
+    if phi is None:  # the posterior given EM's memberships
+        data = Dataset(fit.layout.for_rows(fit.training_data()), fit.training_data(), memory=0)
+        _, statistics = data.expect(data.layout.coefficients(fit.theta)[None])
+        phi = Posterior(data.layout, fit.model.weight_concentration).update(statistics[0])
+    concentration, parts = posterior.split(phi)
+    weights = torch.distributions.Dirichlet(concentration).sample((REPLICATES,))
+    z = torch.multinomial(weights, n_rows, replacement=True)  # [replicates, rows]
+    drawn = []
+    for block, d in places:
+        guide, part = parts[block]
+        factors = guide.posterior(part[:, d]).values()
+        theta = guide.family.pack(factor.sample((REPLICATES,)) for factor in factors)
+        chosen = theta.gather(1, z[..., None].expand(-1, -1, theta.shape[-1]))
+        drawn.append(guide.family.distribution(chosen).sample().double())
+    return torch.stack(drawn, dim=1).numpy()
+
+
+def _statistics(
+    fit: Fit, names: list[str], values: NDArray[np.float64]
+) -> dict[str, NDArray[np.float64]]:
+    """Statistics [R] of values [R, D, N]: the shape of each amount, and how pairs go together."""
+    present = ~np.isnan(values[0])
+    counts = np.maximum(present.sum(axis=-1, keepdims=True), 1)
+    centred = np.where(present, values, 0)
+    centred = np.where(present, centred - centred.sum(axis=-1, keepdims=True) / counts, 0)
+    products = centred @ centred.transpose(0, 2, 1)
+    found = {}
+    with np.errstate(all="ignore"):
+        for d, name in enumerate(names):
+            kind, n = fit.column(name).kind, counts[d, 0]
+            if kind in ("count", "real"):
+                sd = found[f"SD of {name}"] = np.sqrt(products[:, d, d] / n)
+                found[f"skewness of {name}"] = (centred[:, d] ** 3).sum(axis=-1) / n / sd**3
+                found[f"largest {name}"] = np.fmax.reduce(values[:, d], axis=-1)
+            if kind == "count":
+                found[f"share of zeros in {name}"] = (values[:, d] == 0).sum(axis=-1) / n
+            for e in range(d):
+                scale = np.sqrt(products[:, d, d] * products[:, e, e])
+                found[f"correlation of {names[e]} and {name}"] = products[:, d, e] / scale
+    return found

@@ -1,0 +1,119 @@
+"""One call each for choosing K, for comparing two fits, and for the Pyro pair of a data set."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from mixzoo.config import InferenceOptions, validated
+from mixzoo.data.arrays import sheet_of
+from mixzoo.data.errors import InputError
+from mixzoo.data.labels import label_groups
+from mixzoo.data.patterns import Patterns
+from mixzoo.data.table import concatenate
+from mixzoo.estimator import Mixture, warn_of
+from mixzoo.guides.mixture import MixtureGuide
+from mixzoo.inference.agreement import Comparison, Confusion
+from mixzoo.inference.assignment import Scorer
+from mixzoo.inference.selection import SelectionOptions, Sweep, sweep
+from mixzoo.inference.settings import DEFAULT_COMPONENTS, Method
+from mixzoo.models.mixture import MixtureModel
+from mixzoo.models.rows import Rows
+from mixzoo.scoring import MATCHING_ROWS, row_keys
+
+
+@dataclass(frozen=True)
+class Selection:
+    sweep: Sweep
+    models: dict[tuple[Method, int], Mixture]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return self.sweep.table
+
+    @property
+    def n_components(self) -> int:
+        return self.sweep.selected
+
+    @property
+    def best(self) -> Mixture:
+        """The model at the selected K: EM's, if EM was among the methods."""
+        return self.models[self.sweep.chosen[0].method, self.n_components]
+
+    def __repr__(self) -> str:
+        return f"{self.table}\n\n{self.sweep.criterion} selects K={self.n_components}"
+
+    def _repr_html_(self) -> str:
+        return f"{self.table.to_html()}<p>{self.sweep.criterion} selects K={self.n_components}</p>"
+
+
+def select(
+    X: Any,
+    n_components: Iterable[int] | str = "1-6",
+    *,
+    methods: Sequence[Method] | Method = ("svi", "em"),
+    sample_weight: Any = None,
+    **settings: Any,
+) -> Selection:
+    """Fit each number of components, and choose one.
+
+    ``settings`` are those of :class:`Mixture`, and ``criterion``, ``folds``, ``bootstrap`` and
+    ``n_starts`` from the ``selection`` section of a config.
+    """
+    own = {key: settings.pop(key) for key in SelectionOptions.model_fields if key in settings}
+    options = validated(SelectionOptions, own)
+    asked = validated(InferenceOptions, {"methods": settings.pop("method", methods)}).methods
+    template = Mixture(**settings)
+    job, _, sizes = template.prepare(X, sample_weight, n_components)
+    result = sweep(job, sizes, asked, options)
+    warn_of(result.all_warnings)
+    models = {}
+    for fit in result.fits:
+        model = clone(template).set_params(method=fit.method, n_components=fit.n_components)
+        model.result_ = fit
+        models[fit.method, fit.n_components] = model
+    return Selection(result, models)
+
+
+def compare(first: Mixture, second: Mixture, X: Any, labels: Any = None, sample_weight: Any = None) -> Comparison:
+    """Compare two fitted models, usually EM's and SVI's, on the rows of ``X``."""
+    fits = first.result_on(), second.result_on()
+    source = first.source(X, sample_weight)
+    sample = Patterns(source.tables(fits[0].schema)).sample(MATCHING_ROWS)
+    comparison = Comparison(*fits, sample)
+    label, given = source.options.label, None
+    if labels is not None:
+        given = label_groups(sheet_of(pd.DataFrame({"label": np.asarray(labels)}), source.options), "label", source.options.day_first)
+        if len(given) != (n_rows := sum(map(len, source.sheets()))):
+            raise InputError(f"there are {len(given)} labels for {n_rows} rows")
+    passed = 0
+    for sheet, table in source.encoded(fits[0].schema):
+        assigned = [Scorer(fit).assigned(table) for fit in fits]
+        comparison.add(row_keys(source, sheet), assigned[0], assigned[1], table.frequency)
+        groups = None if given is None else given[passed : passed + len(sheet)]
+        if groups is None and label is not None:
+            groups = label_groups(sheet, label, source.options.day_first)
+        for name, side in zip(comparison.names, assigned, strict=True) if groups is not None else ():
+            confusion = comparison.confusions.setdefault(name, Confusion(fits[0].n_components))
+            confusion.add(groups, side.clusters, table.frequency)
+        passed += len(sheet)
+    return comparison
+
+
+def pyro_pair(
+    X: Any,
+    family: str | Mapping[str, str] | None = None,
+    n_components: int = DEFAULT_COMPONENTS,
+    *,
+    sample_weight: Any = None,
+    **settings: Any,
+) -> tuple[MixtureModel, MixtureGuide, Rows]:
+    """The model and guide that ``Mixture.fit`` runs on this data, and the rows to call them with."""
+    job, source, _ = Mixture(family, **settings).prepare(X, sample_weight, [n_components])
+    model = job.model(n_components)
+    table = concatenate(list(source.tables(job.schema)))
+    table = table[np.flatnonzero(table.frequency)]  # Pyro takes no scale of zero
+    return model, MixtureGuide(model), Rows.encode(model.layout, table)

@@ -1,0 +1,121 @@
+"""The command line. Heavy imports wait until the arguments are known to be good."""
+
+import argparse
+import os
+import re
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from mixzoo import __version__
+
+_EXAMPLES = """examples:
+  %(prog)s --config bernoulli_mnist.yaml
+  %(prog)s --data survey.csv --family categorical -k 1-6
+  %(prog)s --config my.yaml --data other.xlsx --set inference.seed=7 --out runs/seven
+"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message} (see {self.prog} --help)\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="mixzoo", description="Cluster counts and answers with mixture models.")
+    parser.add_argument("--version", action="version", version=f"mixzoo {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    train = commands.add_parser(
+        "train",
+        help="fit by SVI and by EM, and write a report",
+        description="Fit a mixture by SVI and by EM, and write a report.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    train.add_argument("--config", help="a YAML file, or the name of a shipped config")
+    train.add_argument("--data", help="a CSV, Excel, Parquet or .npy file; a glob, folder or zip")
+    train.add_argument(
+        "--family",
+        help="bernoulli, categorical, poisson, negative_binomial or gaussian "
+        "(default: chosen for each column)",
+    )
+    train.add_argument("-k", "--n-components", metavar="K", help="clusters: 3, 1-6 or 2,4")
+    train.add_argument("--device", help="auto, cpu, cuda or cuda:N")
+    train.add_argument("--out", type=Path, help="the results folder (default: a new one in runs/)")
+    train.add_argument("--resume", action="store_true", help="go on with an interrupted run")
+
+    predict = commands.add_parser("predict", help="assign new rows with a saved model")
+    predict.add_argument("model", type=Path, help="a run's folder, or a saved model")
+    predict.add_argument("data", type=Path, help="the rows to assign")
+    predict.add_argument("--out", type=Path, help="the CSV to write (default: DATA_scored.csv)")
+    predict.add_argument("--method", choices=["em", "svi"], help="which of a run's models (default: em)")
+
+    for command in (train, predict):
+        command.add_argument(
+            "--set",
+            action="append",
+            default=[],
+            metavar="KEY=VALUE",
+            help="set a config key, such as data.encoding=cp1252; may be repeated",
+        )
+        command.add_argument("--overwrite", action="store_true", help="replace earlier results")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = build_parser()
+    given = parser.parse_args(arguments)
+    if given.command == "train" and not (given.config or given.data or given.set):
+        parser.exit(2, "error: give --config or --data, such as --config bernoulli_mnist.yaml\n")
+    # A scheduler's or torchrun's stop is treated as Ctrl-C is.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return _run(given)
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _run(given: argparse.Namespace) -> int:
+    from mixzoo.data.errors import InputError
+    from mixzoo.report.terminal import printable
+
+    try:
+        (_train if given.command == "train" else _predict)(given)
+    except (InputError, OSError, MemoryError) as error:
+        worker = f" (worker {os.environ['RANK']})" if "TORCHELASTIC_RUN_ID" in os.environ else ""
+        print(f"error{worker}: {printable(str(error)) or 'out of memory'}", file=sys.stderr)
+        return 2
+    return 0
+
+
+def _train(given: argparse.Namespace) -> None:
+    from mixzoo.config import parse_setting, read_config
+
+    flags = {
+        "data.path": given.data,
+        "model.family": given.family,
+        "model.n_components": given.n_components,
+        "inference.device": given.device,
+    }
+    overrides = [(key, value) for key, value in flags.items() if value is not None]
+    config = read_config(given.config, overrides + [parse_setting(text) for text in given.set])
+    stem = Path(given.config or config.data.path or config.data.dataset or "").stem
+    name = re.sub(r"[^\w.-]+", "_", stem).strip("_.") or "run"
+
+    from mixzoo.training import train
+
+    train(config, name, given.out, given.overwrite, given.resume)
+
+
+def _predict(given: argparse.Namespace) -> None:
+    from mixzoo.config import parse_setting
+    from mixzoo.prediction import predict
+
+    overrides = [parse_setting(text) for text in given.set]
+    predict(given.model, given.data, given.out, given.method, overrides, given.overwrite)

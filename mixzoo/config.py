@@ -1,0 +1,161 @@
+"""Read and validate a run's configuration."""
+
+import re
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, Field, NonNegativeFloat, ValidationError
+
+from mixzoo.data.errors import InputError, suggestion
+from mixzoo.data.options import DataOptions, Section, Text, as_list
+from mixzoo.inference.selection import SelectionOptions
+from mixzoo.inference.settings import DEFAULT_COMPONENTS, MAX_COMPONENTS, Components, Method, Settings
+
+S = TypeVar("S", bound=BaseModel)
+
+
+def _sizes(value: Any) -> Any:
+    """Spell out "1-4,6"."""
+    if not isinstance(value, str):
+        return as_list(value)
+    if not re.fullmatch(r"\d+(-\d+)?(,\d+(-\d+)?)*", text := value.replace(" ", "")):
+        raise ValueError("write a number, a range such as 1-6, or a list such as 2,4")
+    ends = [[min(int(n), MAX_COMPONENTS + 1) for n in part.split("-")] for part in text.split(",")]
+    return [size for end in ends for size in range(min(end), max(end) + 1)]
+
+
+class ModelOptions(Section):
+    family: str | dict[Text, str] | None = None
+    n_components: Annotated[list[Components], BeforeValidator(_sizes), Field(min_length=1)] = [
+        DEFAULT_COMPONENTS
+    ]
+    prior: dict[str, Any] = {}
+
+
+class InferenceOptions(Settings):
+    methods: Annotated[list[Method], BeforeValidator(as_list), Field(min_length=1)] = ["svi", "em"]
+    seed: Annotated[int, Field(ge=0, lt=2**62)] = 0
+    checkpoint_seconds: NonNegativeFloat = 10.0
+
+
+class OutputOptions(Section):
+    report: bool = True
+    intervals: bool | Literal["auto"] = "auto"
+
+
+class Config(Section):
+    data: DataOptions = DataOptions()
+    model: ModelOptions = ModelOptions()
+    inference: InferenceOptions = InferenceOptions()
+    selection: SelectionOptions = SelectionOptions()
+    output: OutputOptions = OutputOptions()
+
+
+def validated(section: type[S], values: Mapping[str, Any]) -> S:
+    """Build a section, or say in one line what is wrong with it."""
+    try:
+        return section.model_validate(values)
+    except ValidationError as error:
+        problems = error.errors()
+    first, path, known = problems[0], [], section
+    for key in map(str, first["loc"]):
+        path.append(key)
+        if key not in known.model_fields:
+            keys = {name: ".".join([*path[:-1], name]) for name in known.model_fields}
+            homes = [f"{name}.{key}" for name, part in Config() if key in type(part).model_fields]
+            at_home = homes and section is Config
+            hint = f"did you mean {homes[0]!r}?" if at_home else suggestion(key, keys)
+            raise InputError(f"unknown key {'.'.join(path)!r}; {hint}")
+        inner = known.model_fields[key].annotation
+        if not (isinstance(inner, type) and issubclass(inner, BaseModel)) or key == first["loc"][-1]:
+            break
+        known = inner  # type: ignore[assignment]
+    # A value that may have several types fails once for each.
+    own = [p["msg"] for p in problems if p["loc"][: len(path)] == tuple(path)]
+    wants = [re.sub(r"^(Input|Value error,) | or instance of \w+", "", text) for text in own[:3]]
+    shown = repr(first["input"])[:60]
+    raise InputError(f"{'.'.join(path)} can't be {shown}: {', or '.join(dict.fromkeys(wants))}")
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML in which ``no``, ``on`` and dates stay text, for they are answers and column names."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        letter: [
+            (tag, pattern)
+            for tag, pattern in resolvers
+            if not tag.endswith("timestamp") and not (tag.endswith("bool") and letter in "yYnNoO")
+        ]
+        for letter, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+def _parse(text: str | bytes, name: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f", line {mark.line + 1}" if mark else ""
+        cause = getattr(error, "problem", None) or "it must be UTF-8 text"
+        raise InputError(f"{name}{where} is not valid YAML: {cause}") from None
+
+
+def shipped_configs() -> dict[str, Path]:
+    folder = Path(str(files("mixzoo.data"))).parent / "configs"
+    return {path.name: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def read_config(name: str | None, overrides: Sequence[tuple[str, Any]] = ()) -> Config:
+    """A config by its path or its shipped name, with dotted keys set over it."""
+    tree: dict[str, Any] = {}
+    if name is not None:
+        path, shipped = Path(name).expanduser(), shipped_configs()
+        if not path.is_file():
+            if (key := name.removesuffix(".yaml") + ".yaml") not in shipped:
+                raise InputError(f"there is no config {name!r}; {suggestion(name, shipped)}")
+            path = shipped[key]
+        content = _parse(path.read_bytes(), name) or {}
+        if not isinstance(content, dict):
+            raise InputError(f"{name} must hold sections such as data: and model:")
+        tree = {key: {} if value is None else value for key, value in content.items()}
+        _anchor_paths(tree, path.parent)
+    for key, value in overrides:
+        _set(tree, key, value)
+    _anchor_paths(tree, Path.cwd())
+    config = validated(Config, tree)
+    if config.data.path is not None and config.data.dataset is not None:
+        raise InputError("data has both a path and a dataset; keep one")
+    return config
+
+
+def parse_setting(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set takes KEY=VALUE, such as inference.seed=7, not {text!r}")
+    return key.strip(), _parse(value, f"--set {key}")
+
+
+def _set(tree: dict[str, Any], key: str, value: Any) -> None:
+    # A column's name may hold dots.
+    *parents, last = key.split(".", 2 if key.startswith("model.family.") else -1)
+    for parent in parents:
+        if not isinstance(tree.get(parent), dict):
+            tree[parent] = {}
+        tree = tree[parent]
+    tree[last] = value
+    if key in ("data.path", "data.dataset"):  # one source takes the place of the other
+        tree.pop("dataset" if last == "path" else "path", None)
+
+
+def _anchor_paths(tree: dict[str, Any], folder: Path) -> None:
+    data = tree.get("data")
+    for key in ("path", "labels_path"):
+        if isinstance(data, dict) and isinstance(data.get(key), str):
+            data[key] = str((folder / Path(data[key]).expanduser()).absolute())
+
+
+def config_yaml(config: Config) -> str:
+    return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)

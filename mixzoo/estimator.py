@@ -1,0 +1,328 @@
+"""The scikit-learn estimator."""
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from torch import Tensor
+
+from mixzoo import saved
+from mixzoo.config import ModelOptions, validated
+from mixzoo.data.errors import DataWarning, InputError
+from mixzoo.data.options import DataOptions
+from mixzoo.data.patterns import Patterns
+from mixzoo.data.schema import Rounding
+from mixzoo.data.source import Source
+from mixzoo.data.table import Table
+from mixzoo.inference import fitting, intervals
+from mixzoo.inference.assignment import Scorer
+from mixzoo.inference.checks import Checks
+from mixzoo.inference.criteria import information_criteria
+from mixzoo.inference.health import NOT_CONVERGED, FitWarning
+from mixzoo.inference.job import Job
+from mixzoo.inference.result import Fit
+from mixzoo.inference.settings import DEFAULT_COMPONENTS, DEFAULTS, Method, Settings
+from mixzoo.models.catalogue import CATALOGUE
+
+RandomState = int | np.random.Generator | np.random.RandomState | None
+# These describe the training file alone.
+_NOT_FOR_NEW_DATA = ("path", "dataset", "source", "digits", "labels_path", "last_row")
+
+
+class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
+    """A finite mixture, fitted by Pyro SVI or by EM.
+
+    Data is a DataFrame, an array, a sparse matrix, a tensor or the path of a file. Weights are
+    frequencies. Components are numbered from 0 by falling weight.
+
+    Parameters
+    ----------
+    family : "bernoulli", "categorical", "poisson", "negative_binomial" or "gaussian", or a
+        mapping from columns to these. Where none is given, one is chosen from the values.
+    n_components : the number of clusters, K.
+    method : "svi" or "em".
+    random_state : a seed. Without one, each fit has other starts.
+    prior : such as ``{"weights": 2.0, "bernoulli": {"alpha": 0.5, "beta": 0.5}}``.
+    columns, missing, rounding : as in the ``data`` section of a config; ``data_options`` takes
+        any of its other keys.
+
+    The rest are the keys of the ``inference`` section; see docs/configuration.md.
+    """
+
+    def __init__(
+        self,
+        family: str | Mapping[str, str] | None = None,
+        n_components: int = DEFAULT_COMPONENTS,
+        *,
+        method: Method = "svi",
+        n_init: int | str = DEFAULTS.n_init,
+        random_state: RandomState = None,
+        device: str = DEFAULTS.device,
+        prior: Mapping[str, Any] | None = None,
+        init: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = DEFAULTS.init,
+        n_steps: int | None = DEFAULTS.n_steps,
+        max_steps: int = DEFAULTS.max_steps,
+        tol: float | None = DEFAULTS.tol,
+        accelerate: bool = DEFAULTS.accelerate,
+        optimizer: str = DEFAULTS.optimizer,
+        learning_rate: float | None = DEFAULTS.learning_rate,
+        betas: tuple[float, float] = DEFAULTS.betas,
+        guide_start: str = DEFAULTS.guide_start,
+        batch_size: int | str = DEFAULTS.batch_size,
+        memory_mb: int = DEFAULTS.memory_mb,
+        progress: bool | str = DEFAULTS.progress,
+        columns: Sequence[str] | None = None,
+        missing: Sequence[Any] = (),
+        rounding: Rounding | None = None,
+        data_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.family = family
+        self.n_components = n_components
+        self.method = method
+        self.n_init = n_init
+        self.random_state = random_state
+        self.device = device
+        self.prior = prior
+        self.init = init
+        self.n_steps = n_steps
+        self.max_steps = max_steps
+        self.tol = tol
+        self.accelerate = accelerate
+        self.optimizer = optimizer
+        self.learning_rate = learning_rate
+        self.betas = betas
+        self.guide_start = guide_start
+        self.batch_size = batch_size
+        self.memory_mb = memory_mb
+        self.progress = progress
+        self.columns = columns
+        self.missing = missing
+        self.rounding = rounding
+        self.data_options = data_options
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        if self.method not in ("svi", "em"):
+            raise InputError(f"method can't be {self.method!r}: it is 'svi' or 'em'")
+        if not isinstance(self.n_components, int | np.integer):
+            raise InputError("n_components must be one whole number; mixzoo.select tries several")
+        job, _, sizes = self.prepare(X, sample_weight, [self.n_components])
+        self.result_ = fitting.fit(job, self.method, sizes[0])
+        warn_of(self.result_.warnings)
+        return self
+
+    def prepare(self, X: Any, sample_weight: Any, sizes: Any) -> tuple[Job, Source, list[int]]:
+        """Check the settings, and read the data for fits with these numbers of components."""
+        given = {name: getattr(self, name) for name in Settings.model_fields}
+        settings = validated(Settings, given | {"device": str(self.device)})
+        model = {"family": self.family, "n_components": sizes, "prior": self.prior or {}}
+        options = validated(ModelOptions, model)
+        source = Source(X, self._data_options(), sample_weight)
+        schema = source.describe(CATALOGUE, options.family)
+        for note in source.notes:
+            warnings.warn(note, DataWarning, stacklevel=3)
+        patterns = Patterns(source.tables(schema), settings.memory_mb << 20)
+        seed, largest = _seed(self.random_state), max(options.n_components)
+        job = Job(schema, patterns, options.prior, settings, seed, largest)
+        return job, source, options.n_components
+
+    def predict(self, X: Any, sample: bool = False, random_state: RandomState = None) -> NDArray[np.int64]:
+        """Each row's likeliest cluster or, with ``sample``, a draw from its probabilities."""
+        scorer = Scorer(self._result)
+        rng = np.random.default_rng(self._seed_of_draws(random_state))
+        chunks = scorer.chunks(self._tables(X))
+        return np.concatenate([scorer.assign(rows, _seed(rng) if sample else None) for rows in chunks])
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> NDArray[np.int64]:
+        return self.fit(X, sample_weight=sample_weight).predict(X)
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        scorer = Scorer(self._result)
+        return np.concatenate([scorer.probabilities(rows) for rows in scorer.chunks(self._tables(X))])
+
+    def score_samples(self, X: Any) -> NDArray[np.float64]:
+        """The log-likelihood of each row."""
+        scorer = Scorer(self._result)
+        return np.concatenate([scorer.log_likelihoods(rows) for rows in scorer.chunks(self._tables(X))])
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The mean log-likelihood of a row."""
+        total, n_rows = Scorer(self._result).total(self._tables(X, sample_weight))
+        return total / n_rows
+
+    def bic(self, X: Any, sample_weight: Any = None) -> float:
+        return self._criteria(X, sample_weight)["bic"]
+
+    def aic(self, X: Any, sample_weight: Any = None) -> float:
+        return self._criteria(X, sample_weight)["aic"]
+
+    def sample(
+        self, n_samples: int = 1, random_state: RandomState = None
+    ) -> tuple[pd.DataFrame | NDArray[Any], NDArray[np.int64]]:
+        """New rows in the form of the training data, and the component of each."""
+        if n_samples < 1:
+            raise InputError("n_samples must be at least 1")
+        schema = self._result.schema
+        values, z = Scorer(self._result).simulate(n_samples, self._seed_of_draws(random_state))
+        frame = schema.decode(values.numpy())
+        return (frame if schema.named else frame.to_numpy()), z.numpy()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file, with its intervals unless those would take long."""
+        fit = self._result
+        if fit.patterns is not None and intervals.is_routine(fit):
+            intervals.add_intervals(fit)
+        saved.write_model(Path(path), fit, self.settings_to_save())
+
+    def settings_to_save(self) -> dict[str, Any]:
+        options = {k: v for k, v in (self.data_options or {}).items() if k not in _NOT_FOR_NEW_DATA}
+        seed = self.random_state if isinstance(self.random_state, int | np.integer) else None
+        changed = {"random_state": seed, "device": str(self.device), "data_options": options or None}
+        settings: dict[str, Any] = self.get_params() | changed
+        return settings
+
+    @property
+    def weights_(self) -> NDArray[np.float64]:
+        return self._result.weights
+
+    @property
+    def log_likelihood_(self) -> float:
+        """The total, at the maximum (EM) or at the posterior mean (SVI)."""
+        return self._result.outcome.log_likelihood
+
+    @property
+    def elbo_(self) -> float | None:
+        return self._result.outcome.elbo
+
+    @property
+    def n_parameters_(self) -> int:
+        return self._result.n_parameters
+
+    @property
+    def converged_(self) -> bool:
+        return self._result.outcome.converged
+
+    @property
+    def n_iter_(self) -> int:
+        return self._result.n_steps
+
+    @property
+    def n_features_in_(self) -> int:
+        return self._result.schema.n_inputs
+
+    @property
+    def families_(self) -> dict[str, str]:
+        """The modelled columns, each with its family."""
+        return {column.name: column.family for column in self._result.schema.columns}
+
+    @property
+    def parameters_(self) -> pd.DataFrame:
+        """Every estimate with its SD and 95% interval, which are computed on first use."""
+        fit = self._result
+        if fit.patterns is not None:
+            try:
+                intervals.add_intervals(fit)
+            except InputError as limit:
+                warnings.warn(f"{limit}, so they are left empty", FitWarning, stacklevel=2)
+        return fit.parameter_table()
+
+    def parameters_at(self, step: int = -1) -> pd.DataFrame:
+        """The estimates after a step, without intervals. Step 0 is the start."""
+        return self._result.parameter_table(step).drop(columns=["sd", "lower", "upper"])
+
+    @property
+    def posterior_(self) -> dict[str, Tensor]:
+        """The guide's parameters, under their names in Pyro's store."""
+        if self._result.method != "svi":
+            raise AttributeError("only a fit by SVI has a posterior_")
+        return self._result.posterior()
+
+    @property
+    def history_(self) -> pd.DataFrame:
+        return self._result.history()
+
+    @property
+    def checks_(self) -> Checks:
+        """``goodness``, ``bivariate_residuals``, ``classification`` and ``predictive``."""
+        checks: Checks = self._result.memo.setdefault("checks", Checks(self._result))
+        return checks
+
+    def source(self, X: Any, sample_weight: Any = None, **options: Any) -> Source:
+        """New data, read as the training data was."""
+        known = self._data_options().model_dump(exclude=set(_NOT_FOR_NEW_DATA))
+        reading = validated(DataOptions, known | options)
+        return Source.for_scoring(X, reading, self._result.schema, sample_weight)
+
+    def result_on(self, X: Any = None) -> Fit:
+        """The fit with these rows in place of the training data, for figures."""
+        if X is None:
+            return self._result
+        return replace(self._result, patterns=Patterns(self._tables(X)))
+
+    @property
+    def _result(self) -> Fit:
+        if "result_" not in vars(self):
+            raise NotFittedError("this Mixture is not fitted yet; call fit first")
+        return self.result_
+
+    def _data_options(self) -> DataOptions:
+        own = {"columns": self.columns, "missing": self.missing, "rounding": self.rounding}
+        return validated(DataOptions, {**own, **(self.data_options or {})})
+
+    def _tables(self, X: Any, sample_weight: Any = None) -> Iterator[Table]:
+        return self.source(X, sample_weight).tables(self._result.schema)
+
+    def _criteria(self, X: Any, sample_weight: Any) -> dict[str, float]:
+        total, n_rows = Scorer(self._result).total(self._tables(X, sample_weight))
+        return information_criteria(total, self.n_parameters_, n_rows)
+
+    def _seed_of_draws(self, random_state: RandomState) -> int:
+        return _seed(self.random_state if random_state is None else random_state)
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
+
+    def _repr_html_(self) -> str:
+        from mixzoo.report.page import summary_html
+
+        return summary_html(vars(self).get("result_"), repr(self))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        return tags
+
+
+def load(path: str | os.PathLike[str], method: Method | None = None) -> Mixture:
+    """Open a saved model, or the selected model of a run's folder."""
+    file = Path(path)
+    if file.is_dir():
+        models = [file / f"{name}{saved.SUFFIX}" for name in ([method] if method else ["em", "svi"])]
+        file = next((model for model in models if model.is_file()), models[0])
+    fit, settings = saved.read_model(file)
+    model = Mixture(**settings)
+    model.result_ = fit
+    return model
+
+
+def warn_of(problems: Sequence[str]) -> None:
+    for problem in problems:
+        category = ConvergenceWarning if NOT_CONVERGED in problem else FitWarning
+        warnings.warn(problem, category, stacklevel=3)
+
+
+def _seed(state: RandomState) -> int:
+    if isinstance(state, np.random.RandomState):
+        return int(state.randint(2**31))
+    if state is None or isinstance(state, np.random.Generator):
+        return int(np.random.default_rng(state).integers(2**31))
+    if not isinstance(state, int | np.integer) or not 0 <= state < 2**62:
+        raise InputError(f"random_state can't be {state!r}: give a whole number, 0 or more")
+    return int(state)

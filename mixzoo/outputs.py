@@ -1,0 +1,138 @@
+"""Write the files of a finished run."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mixzoo import __version__, saved
+from mixzoo.config import Config, config_yaml
+from mixzoo.data.errors import InputError
+from mixzoo.data.source import Source
+from mixzoo.estimator import Mixture
+from mixzoo.inference import intervals
+from mixzoo.inference.checks import Checks
+from mixzoo.inference.criteria import fit_statistics
+from mixzoo.inference.result import Fit
+from mixzoo.inference.selection import Sweep
+from mixzoo.inference.settings import Settings
+from mixzoo.report.csv_files import append_csv
+from mixzoo.report.run import Run
+from mixzoo.scoring import write_assignments
+
+
+def write_outputs(
+    folder: Path, name: str, config: Config, source: Source, sweep: Sweep, facts: dict[str, Any]
+) -> Run:
+    chosen, wanted = sweep.chosen, config.output.intervals
+    tallies = write_assignments(folder / "assignments.csv", source, chosen, sweep.fits)
+    checks, residuals, skipped = Checks(chosen[0]), None, []
+    on_request = "were not computed{}; add --set output.intervals=true."
+    reason = on_request.format(", for this model is large" if wanted else "")
+    try:
+        if wanted is True or (wanted and intervals.is_routine(chosen[0])):
+            for fit in chosen:
+                intervals.add_intervals(fit)
+        else:
+            skipped.append(f"Intervals {reason}")
+        if wanted is True or (wanted and checks.residuals_are_routine):
+            residuals = checks.bivariate_residuals
+        elif sum(bool(column.levels) for column in chosen[0].schema.columns) > 1:
+            skipped.append(f"Bivariate residuals {reason}")
+    except InputError as limit:
+        skipped.append(f"Not computed: {limit}.")
+
+    for fit in chosen:
+        table = fit.parameter_table()
+        append_csv(folder / "parameters.csv", table.assign(method=fit.method)[["method", *table]])
+        settings = _estimator(config, fit).settings_to_save()
+        saved.write_model(folder / f"{fit.method}{saved.SUFFIX}", fit, settings)
+    append_csv(folder / "selection.csv", sweep.table.reset_index())
+    if residuals is not None and len(residuals):
+        append_csv(folder / "residuals.csv", residuals)
+    settings_text = config_yaml(config)
+    (folder / "config.yaml").write_text(settings_text, encoding="utf-8")
+
+    data = config.data
+    run = Run(
+        name=name,
+        origin=data.path.name if data.path else f"the bundled data set {data.dataset}",
+        notes=source.notes,
+        label=source.options.label,
+        sweep=sweep,
+        checks=checks,
+        residuals=residuals,
+        skipped=skipped,
+        confusions=tallies.confusions,
+        comparison=tallies.comparison,
+        version=__version__,
+    )
+    summary = json.dumps(_summary(run, facts), indent=2, ensure_ascii=False, allow_nan=False)
+    (folder / "summary.json").write_text(summary + "\n", encoding="utf-8")
+    if config.output.report:
+        from mixzoo.report.page import write_report
+
+        write_report(folder, run)
+    return run
+
+
+def _estimator(config: Config, fit: Fit) -> Mixture:
+    """The estimator that stands for a config."""
+    data = config.data.model_dump(mode="json", exclude_defaults=True)
+    own = {key: data.pop(key) for key in ("columns", "missing", "rounding") if key in data}
+    return Mixture(
+        config.model.family,
+        fit.n_components,
+        method=fit.method,
+        random_state=config.inference.seed,
+        prior=config.model.prior or None,
+        data_options=data,
+        **own,
+        **config.inference.model_dump(include=set(Settings.model_fields)),
+    )
+
+
+def _summary(run: Run, facts: dict[str, Any]) -> dict[str, Any]:
+    fits = []
+    for fit in run.sweep.fits:
+        entry = fit_statistics(fit) | {
+            "weights": fit.weights.tolist(),
+            "converged": fit.outcome.converged,
+            "n_steps": fit.n_steps,
+            "seconds": fit.seconds,
+            "warnings": fit.warnings,
+        }
+        if fit.outcome.phi is None:
+            del entry["elbo"]
+        else:
+            entry["weight_concentration"] = fit.outcome.phi[:, 0].tolist()
+        if fit in run.confusions:
+            entry["accuracy"] = run.confusions[fit].accuracy
+        fits.append(entry)
+    summary = {
+        "version": run.version,
+        "n_rows": run.fit.n_rows,
+        **facts,
+        "selected_n_components": run.sweep.selected,
+        "criterion": run.sweep.criterion,
+        "families": {column.name: column.family for column in run.fit.schema.columns},
+        "notes": run.notes + run.skipped,
+        "warnings": run.sweep.all_warnings,
+        "fits": fits,
+        "selection": _records(run.sweep.table.reset_index()),
+        "goodness_of_fit": asdict(run.checks.goodness),
+        "classification": [list(row.values()) for row in _records(run.checks.classification)],
+    }
+    if run.comparison is not None:
+        summary["comparison"] = {
+            "svi_component_of_each_em_component": run.comparison.matching.tolist(),
+            "agreement": run.comparison.agreement,
+            "adjusted_rand_index": run.comparison.adjusted_rand_index,
+        }
+    return summary
+
+
+def _records(table: pd.DataFrame) -> list[dict[Any, Any]]:
+    return table.astype(object).where(table.notna(), None).to_dict("records")

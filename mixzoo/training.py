@@ -1,0 +1,74 @@
+"""The ``train`` command: read, fit, and write the results."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from mixzoo import run_folder
+from mixzoo.atomic import staged
+from mixzoo.config import Config
+from mixzoo.data.patterns import Patterns
+from mixzoo.data.source import Source
+from mixzoo.inference.checkpoint import Checkpoint, read_states
+from mixzoo.inference.job import Job
+from mixzoo.inference.runtime import choose_device
+from mixzoo.inference.selection import sweep
+from mixzoo.inference.workers import join_workers
+from mixzoo.models.catalogue import CATALOGUE
+from mixzoo.outputs import write_outputs
+from mixzoo.report import terminal
+from mixzoo.scoring import check_keys
+
+
+def train(config: Config, name: str, out: Path | None, overwrite: bool, resume: bool) -> None:
+    inference, sizes = config.inference, config.model.n_components
+    choose_device(inference.device)
+    with join_workers(inference.device) as workers:
+        leading = workers.rank == 0
+        folder = run_folder.choose_folder(out, name, overwrite, resume) if leading else Path()
+        source = Source(options=config.data)
+        schema = source.describe(CATALOGUE, config.model.family)
+        check_keys(source)
+        patterns = Patterns(source.tables(schema), inference.memory_mb << 20)
+        identity = run_folder.identity(config, schema, patterns)
+        workers.agree(identity)
+
+        path, states = None, []
+        if leading:
+            print(terminal.describe_data(schema, patterns.n_rows, source.notes), flush=True)
+            path = run_folder.checkpoint_of(folder)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=path.parent).close()  # fail now if it can't be written to
+            if resume:
+                states = read_states(path, identity) if path.exists() else []
+                print("Resuming." if states else f"There is no {path.name}, so this starts afresh.")
+        states = workers.gather(states)[0]
+        checkpoint = Checkpoint(path, identity, inference.checkpoint_seconds, states)
+        job = Job(
+            schema, patterns, config.model.prior, inference, inference.seed, max(sizes), workers, checkpoint
+        )
+        try:
+            result = sweep(job, sizes, inference.methods, config.selection)
+        except KeyboardInterrupt:
+            if path is not None and path.exists():
+                checkpoint.write()
+                print("\nThe same command with --resume goes on from here.", file=sys.stderr)
+            raise
+        facts = {"device": str(job.device), "rows_per_worker": job.data.rows_per_worker()}
+    if path is None:
+        return
+    if path.exists():  # a long run: its last steps are worth keeping too
+        checkpoint.write()
+    del job, checkpoint
+
+    # Another run may have finished into the same folder meanwhile.
+    if not overwrite and (folder / "summary.json").exists():
+        folder = run_folder.choose_folder(None, name, overwrite=False, resume=False)
+    with staged(folder) as draft:
+        draft.mkdir()
+        run = write_outputs(draft, name, config, source, result, facts)
+        written = {entry.name for entry in draft.iterdir()}
+    run_folder.remove_stale(folder, written)
+    path.unlink(missing_ok=True)
+    print(terminal.describe_run(run))
+    print(f"\nResults are in {folder}" + (f"; open {folder / 'report.html'}" * config.output.report))

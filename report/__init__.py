@@ -1,0 +1,33 @@
+"""Tables, figures and the HTML page. Nothing here computes a statistic."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mixzoo.report.amounts import animate, plot_histogram
+    from mixzoo.report.convergence import plot_convergence, plot_gradient_norms
+    from mixzoo.report.diagnostics import plot_comparison, plot_predictive, plot_selection
+    from mixzoo.report.images import plot_mean_images, plot_sample_images, plot_typical_images
+    from mixzoo.report.profiles import plot_profiles
+
+__all__ = [
+    "animate",
+    "plot_comparison",
+    "plot_convergence",
+    "plot_gradient_norms",
+    "plot_histogram",
+    "plot_mean_images",
+    "plot_predictive",
+    "plot_profiles",
+    "plot_sample_images",
+    "plot_selection",
+    "plot_typical_images",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that writing a table doesn't wait for matplotlib."""
+    for home in ("amounts", "convergence", "diagnostics", "images", "profiles") * (name in __all__):
+        if hasattr(module := import_module(f"mixzoo.report.{home}"), name):
+            return getattr(module, name)
+    raise AttributeError(f"module 'mixzoo.report' has no attribute {name!r}")

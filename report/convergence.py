@@ -1,0 +1,46 @@
+"""Figures of how a fit climbed."""
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from mixzoo.data.errors import InputError
+from mixzoo.inference.result import Fit
+from mixzoo.report.style import INK, Fitted, canvas, finish, fit_of
+
+# Greys and dashes, for colours mean clusters.
+_GREYS, _DASHES = (INK, "#888888", "#bbbbbb"), ("-", "--", ":", "-.")
+
+
+def plot_convergence(model: Fitted | Fit, ax: Axes | None = None) -> Axes:
+    """SVI's loss, or EM's log-likelihood and Q, at each step."""
+    fit, ax = fit_of(model), canvas(ax, 2.8)
+    history = fit.history()
+    if fit.method == "em":
+        curves = {"log-likelihood": history["log_likelihood"], "Q": history["q"]}
+    else:
+        curves = {"−ELBO, exact": -history["elbo"].dropna(), "loss at one draw": history["loss"]}
+    for (label, curve), colour, order in zip(curves.items(), _GREYS, (3, 2), strict=False):
+        ax.plot(curve, color=colour, marker="." * (len(history) < 60), label=label, zorder=order)
+    ax.ticklabel_format(axis="y", useOffset=False, style="plain")
+    ax.set_ylabel("EM" if fit.method == "em" else "SVI loss")
+    return _by_step(ax)
+
+
+def plot_gradient_norms(model: Fitted | Fit, ax: Axes | None = None) -> Axes:
+    """The norm of each variational parameter's gradient at each step of SVI."""
+    fit = fit_of(model)
+    if fit.method != "svi":
+        raise InputError("only a fit by SVI has gradients")
+    ax, norms = canvas(ax, 2.8), fit.history().filter(like="gradient_norm:")
+    for index, (name, curve) in enumerate(norms.items()):
+        style = {"color": _GREYS[index // 4 % 3], "ls": _DASHES[index % 4], "lw": 1.2}
+        ax.plot(curve.clip(lower=1e-12), label=str(name).partition(":")[2], **style)
+    ax.set(yscale="log", ylabel="gradient norm")
+    return _by_step(ax)
+
+
+def _by_step(ax: Axes) -> Axes:
+    ax.set_xlabel("step")
+    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    ax.legend(frameon=False, fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
+    return finish(ax)

@@ -1,0 +1,84 @@
+"""Draw the figures that suit a run, each to its own file."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from matplotlib.axes import Axes
+from PIL import Image
+
+from mixzoo.inference.marginals import has_values, most_telling
+from mixzoo.report import amounts, convergence, diagnostics, images, profiles
+from mixzoo.report.run import Run
+from mixzoo.report.style import OwnFigure
+
+DPI = 144
+_MOST_HISTOGRAMS = 4
+
+
+@dataclass(frozen=True)
+class FigureFile:
+    section: str
+    path: Path
+    caption: str
+    width: int  # in CSS pixels
+
+
+def write_figures(folder: Path, run: Run) -> list[FigureFile]:
+    folder.mkdir()
+    fit, written = run.fit, []
+
+    def keep(section: str, path: Path, caption: str, dpi: int = DPI) -> None:
+        with Image.open(path) as image:
+            written.append(FigureFile(section, path, caption, image.width * 104 // dpi))
+
+    def draw(section: str, name: str, plot: Callable[[Axes], Axes], caption: str) -> None:
+        figure = OwnFigure(layout="constrained")
+        plot(figure.subplots())
+        figure.savefig(folder / f"{name}.png", dpi=DPI, pil_kwargs={"compress_level": 3})
+        keep(section, folder / f"{name}.png", caption)
+
+    if fit.schema.image_shape:
+        draw("data", "sample_images", partial(images.plot_sample_images, fit), "Some of the inputs.")
+        draw("clusters", "mean_images", partial(images.plot_mean_images, fit), "Each cluster's mean image.")
+        caption = "The members that each cluster explains best and worst, in a sample of the rows."
+        draw("clusters", "typical_images", partial(images.plot_typical_images, fit), caption)
+    else:
+        n_items = sum(bool(column.levels) for column in fit.schema.columns)
+        if n_items:
+            caption = "The chance of each answer in each cluster."
+            if n_items > profiles.MOST_ITEMS:
+                caption += f" These are the {profiles.MOST_ITEMS} items that separate them best."
+            draw("clusters", "profiles", partial(profiles.plot_profiles, fit), caption)
+        names = [c.name for c in most_telling(fit) if not c.levels and has_values(fit, c.name)]
+        for index, name in enumerate(names[:_MOST_HISTOGRAMS]):
+            caption = f"{name}: bars are the data, coloured by the clusters that claim them."
+            plot = partial(amounts.plot_histogram, fit, column=name)
+            draw("clusters", f"histogram_{index}", plot, caption)
+        if names and fit.outcome.path.shape[-1] == fit.theta.shape[-1]:
+            amounts.animate(fit, column=names[0]).save(folder / "animation.gif")
+            keep("steps", folder / "animation.gif", f"{fit.method.upper()}, step by step.", 100)
+
+    if len(run.sweep.table) > 1:
+        caption = "Each criterion for each number of clusters. The band marks the one selected."
+        draw("selection", "selection", partial(diagnostics.plot_selection, run.sweep), caption)
+    if len(run.checks.predictive):
+        caption = (
+            "Dots are the real data, and the band holds 95% of the data sets drawn from the model. "
+            f"The most surprising of {len(run.checks.predictive)} statistics come first."
+        )
+        draw("checks", "predictive_check", partial(diagnostics.plot_predictive, run.checks), caption)
+    if run.comparison is not None:
+        caption = "Each dot is a parameter, in its cluster's colour. On the line the methods agree."
+        draw("comparison", "em_against_svi", partial(diagnostics.plot_comparison, run.comparison), caption)
+    for one in run.sweep.chosen:
+        plot = partial(convergence.plot_convergence, one)
+        if one.method == "em":
+            caption = "EM's log-likelihood, and Q: the same with each row's cluster counted as data."
+            draw("steps", "em_log_likelihood", plot, caption)
+        else:
+            draw("steps", "svi_loss", plot, "SVI's loss, which is the negative ELBO.")
+            plot = partial(convergence.plot_gradient_norms, one)
+            draw("steps", "svi_gradient_norms", plot, "The size of each parameter's gradient in SVI.")
+    return written

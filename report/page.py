@@ -1,0 +1,123 @@
+"""The self-contained HTML report, and the summary that a notebook shows."""
+
+import base64
+import io
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+from matplotlib.colors import to_hex
+
+from mixzoo.inference.criteria import fit_statistics, information_criteria, separation
+from mixzoo.inference.result import Fit
+from mixzoo.report import tables
+from mixzoo.report.figure_files import write_figures
+from mixzoo.report.run import Run
+from mixzoo.report.style import cluster_colours, japanese_font
+
+_MOST_CELLS, _MOST_GROUPS = 2000, 40
+_CJK_FROM = 0x2E80
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    loader = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["embedded"] = lambda path: _data_url(f"image/{path.suffix[1:]}", path.read_bytes())
+    return environment
+
+
+def write_report(folder: Path, run: Run) -> None:
+    fit, comparison = run.fit, run.comparison
+    most_rows = 0 if fit.schema.image_shape else _MOST_CELLS // fit.n_components
+    weights = tables.weights_table(run)
+    weights["rows assigned"] = [f"{size:,.0f}" for size in separation(fit).sizes]
+    context: dict[str, Any] = {
+        "run": run,
+        "fit": fit,
+        "statistics": fit_statistics(fit),
+        "figures": write_figures(folder / "figures", run),
+        "colours": [to_hex(colour) for colour in cluster_colours(fit.n_components)],
+        "families": tables.families_in_words(fit.schema),
+        "criterion": tables.TITLES[run.sweep.criterion],
+        "weights": weights,
+        "methods": tables.methods_table(run),
+        "selection": tables.selection_table(run.sweep),
+        "goodness": tables.goodness_in_words(run.checks.goodness),
+        "classification": _square(run.checks.classification, "assigned to", "cluster", ".3f"),
+        "residuals": None,
+        "parameters": {one.method: tables.parameter_table(one, most_rows) for one in run.sweep.chosen if most_rows},
+        "all_parameters": fit.theta.shape[1] <= most_rows,
+        "confusions": [
+            (one.method, run.confusions[one].accuracy, _confusion(run, one))
+            for one in run.sweep.chosen
+            if one in run.confusions and run.confusions[one].accuracy is not None
+        ],
+    }
+    if run.residuals is not None and len(run.residuals):
+        top = run.residuals[:8]
+        context["residuals"] = top.assign(residual=[f"{value:.2f}" for value in top.residual])
+    if comparison is not None:
+        context["cross_table"] = _square(comparison.cross_table, "EM", "SVI", ",")
+        context["disputed"] = comparison.disagreements.apply(
+            lambda c: c.map(lambda v: tables.shown(v, ".3f" if str(c.name).endswith("_probability") else ""))
+        )
+        context["side_by_side"] = _side_by_side(comparison.parameters)
+    template = _templates().get_template("report.html")
+    page = template.render(context, font=None)
+    if glyphs := {ord(letter) for letter in set(page) if ord(letter) >= _CJK_FROM}:
+        page = template.render(context, font=_font_for(glyphs))
+    (folder / "report.html").write_text(page, encoding="utf-8")
+
+
+def summary_html(fit: Fit | None, title: str) -> str:
+    context: dict[str, Any] = {"fit": fit, "title": title}
+    if fit is not None:
+        context |= information_criteria(fit.outcome.log_likelihood, fit.n_parameters, fit.n_rows)
+        context["families"] = tables.families_in_words(fit.schema)
+        context["parameters"] = tables.parameter_table(fit, 25 if fit.schema.named else 4)
+    return _templates().get_template("summary.html").render(context)
+
+
+def _square(table: pd.DataFrame, down: str, across: str, spec: str) -> pd.DataFrame:
+    cells = table.map(lambda value: tables.shown(value, spec)).add_prefix(f"{across} ")
+    return cells.rename_axis(index=down, columns=None).reset_index().astype(str)
+
+
+def _confusion(run: Run, fit: Fit) -> pd.DataFrame:
+    table = run.confusions[fit].table
+    if run.comparison is not None and fit is not run.fit:
+        table = table[run.comparison.matching].set_axis(table.columns, axis="columns")
+    if len(table) > _MOST_GROUPS:
+        table = table.loc[table.sum(axis="columns").nlargest(_MOST_GROUPS).index]
+    return _square(table, f"{run.label} ", "cluster", ",")
+
+
+def _side_by_side(parameters: pd.DataFrame, most_rows: int = 24) -> pd.DataFrame:
+    """All the parameters or, if there are many, those that differ most."""
+    gap = (parameters["em"] - parameters["svi"]).abs() / parameters["em"].abs().clip(lower=1)
+    own = parameters if len(parameters) <= most_rows else parameters.loc[gap.nlargest(12).index]
+    names = tables.parameter_names(own).assign(cluster=own["component"].astype(str))
+    return names.assign(EM=own["em"].map(tables.estimate), SVI=own["svi"].map(tables.estimate))
+
+
+def _font_for(glyphs: set[int]) -> str:
+    """Just these characters of the packaged font, for a reader who has no Japanese one."""
+    from fontTools import subset
+    from fontTools.ttLib import TTFont
+
+    with TTFont(japanese_font()) as font:
+        cutter = subset.Subsetter(subset.Options(hinting=False, layout_features=[]))
+        cutter.populate(unicodes=glyphs)
+        cutter.subset(font)
+        file = io.BytesIO()
+        font.save(file)
+    return _data_url("font/ttf", file.getvalue())
+
+
+def _data_url(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"

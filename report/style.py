@@ -1,0 +1,84 @@
+"""What all figures share: colours, fonts, and users' text shown as typed."""
+
+import textwrap
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Protocol
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, fontManager
+from matplotlib.text import Text
+from numpy.typing import NDArray
+
+from mixzoo.inference.result import Fit
+
+# Okabe and Ito's colour-blind-safe set, then some of Paul Tol's.
+_PALETTE = "0072B2 E69F00 009E73 CC79A7 56B4E9 D55E00 332288 999933 882255 777777 44AA99 DDCC77"
+INK, FAINT = "#222222", "#d9d9d9"
+WIDTH = 7.2
+
+
+class Fitted(Protocol):
+    def result_on(self, X: Any = None) -> Fit: ...
+
+
+class OwnFigure(Figure):
+    """A figure of the report, which each plot may size as it likes."""
+
+
+def fit_of(model: Fitted | Fit, X: Any = None) -> Fit:
+    return model if isinstance(model, Fit) else model.result_on(X)
+
+
+def cluster_colours(n_components: int) -> NDArray[np.float64]:
+    """[K, 3]"""
+    codes = [f"#{code}" for code in _PALETTE.split()]
+    extra = matplotlib.colormaps["viridis"](np.linspace(0, 0.9, max(n_components - len(codes), 0)))
+    return np.vstack([to_rgba_array(codes), extra])[:n_components, :3]
+
+
+def cluster_name(fit: Fit, k: int, joint: str = " ") -> str:
+    return f"cluster {k}{joint}({fit.weights[k]:.0%})"
+
+
+def japanese_font() -> Path:
+    # Found but not imported, for importing that package changes matplotlib's settings.
+    spec = find_spec("matplotlib_fontja")
+    assert spec is not None and spec.origin is not None
+    return next(Path(spec.origin).parent.rglob("*.ttf"))
+
+
+@cache
+def _fallback_family() -> str:
+    fontManager.addfont(japanese_font())
+    return FontProperties(fname=japanese_font()).get_name()
+
+
+def as_typed(text: str, width: int = 60, lines: int = 1) -> str:
+    """Users' text, wrapped or cut to fit, with no dollar sign left to start mathematics."""
+    wrapped = textwrap.wrap(text, width)
+    cut = "…" if len(wrapped) > lines else ""
+    return ("\n".join(wrapped[:lines]) + cut).replace("$", r"\$")
+
+
+def canvas(ax: Axes | None, height: float, width: float = WIDTH) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot
+
+        return pyplot.subplots(figsize=(width, height), layout="constrained")[1]
+    if isinstance(ax.figure, OwnFigure):
+        ax.figure.set_size_inches(width, height)
+    return ax
+
+
+def finish(ax: Axes, frame: bool = True) -> Axes:
+    ax.spines[["top", "right"] if frame else list(ax.spines)].set_visible(False)
+    for text in ax.findobj(Text):
+        if not text.get_text().isascii():
+            text.set_fontfamily([*matplotlib.rcParams["font.family"], _fallback_family()])
+    return ax

@@ -1,0 +1,125 @@
+"""Results as tables of text, for the terminal and the page alike."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+from mixzoo.data.errors import listing
+from mixzoo.data.schema import Schema
+from mixzoo.inference.checks import Goodness
+from mixzoo.inference.criteria import fit_statistics
+from mixzoo.inference.result import Fit
+from mixzoo.inference.selection import Sweep
+from mixzoo.report.run import Run
+
+TITLES = {
+    "log_likelihood": "log-likelihood",
+    "n_parameters": "parameters",
+    "aic": "AIC",
+    "bic": "BIC",
+    "sabic": "SABIC",
+    "caic": "CAIC",
+    "icl": "ICL",
+    "elbo": "ELBO",
+    "relative_entropy": "entropy",
+    "smallest_cluster": "smallest",
+    "held_out": "held-out log-likelihood",
+    "bootstrap_p": "bootstrap p",
+}
+_FORMATS = {"n_parameters": ",", "relative_entropy": ".3f", "smallest_cluster": ".1%", "bootstrap_p": ".3f"}
+
+
+def shown(value: Any, spec: str) -> str:
+    return "" if pd.isna(value) else format(value, spec)
+
+
+def estimate(value: float) -> str:
+    """Three decimals, or as many digits as a very large or small number needs."""
+    size = abs(value)
+    spec = ".3g" if size >= 1e9 or 1e-8 < size < 1e-3 else ",.1f" if size >= 100 else ".3f"
+    return shown(value, spec)
+
+
+def families_in_words(schema: Schema) -> list[str]:
+    names: dict[str, list[str]] = {}
+    for column in schema.columns:
+        names.setdefault(column.family, []).append(column.name)
+    if not schema.named and len(names) == 1:
+        return [f"{family}: all {len(own):,} columns" for family, own in names.items()]
+    return [f"{family}: {listing(own, 30)}" for family, own in names.items()]
+
+
+def selection_table(sweep: Sweep) -> pd.DataFrame:
+    table = sweep.table.dropna(axis="columns", how="all")
+    text = {
+        title: [shown(value, _FORMATS.get(key, ",.2f")) for value in table[key]]
+        for key, title in TITLES.items()
+        if key in table
+    }
+    text["best of starts"] = [f"{b}/{n}" for b, n in zip(table.n_best, table.n_starts, strict=True)]
+    sizes = [f"{k} *" if k == sweep.selected else f"{k}" for k in table.index]
+    return pd.DataFrame({"K": sizes, **text})
+
+
+def methods_table(run: Run) -> pd.DataFrame:
+    """The selected fits, with a column for each method."""
+    rows: dict[str, Callable[[Fit], str]] = {
+        "log-likelihood": lambda fit: f"{fit.outcome.log_likelihood:,.3f}",
+        "per row": lambda fit: f"{fit.outcome.log_likelihood / fit.n_rows:,.4f}",
+        "BIC": lambda fit: f"{fit_statistics(fit)['bic']:,.3f}",
+        "ELBO": lambda fit: shown(fit.outcome.elbo, ",.3f"),
+        "accuracy": lambda fit: shown(fit in run.confusions and run.confusions[fit].accuracy or None, ".4f"),
+        "starts at the best": lambda fit: f"{fit.outcome.n_best}/{fit.outcome.n_starts}",
+        "steps": lambda fit: f"{fit.n_steps:,}",
+        "seconds": lambda fit: f"{fit.seconds:.2f}",
+    }
+    chosen = run.sweep.chosen
+    cells = [[name, *map(row, chosen)] for name, row in rows.items()]
+    header = [f"K={run.sweep.selected}", *(fit.method.upper() for fit in chosen)]
+    return pd.DataFrame([row for row in cells if any(row[1:])], columns=header)
+
+
+def weights_table(run: Run) -> pd.DataFrame:
+    """Each method's weights, with the components matched to the first method's."""
+    table = {"cluster": [str(k) for k in range(run.sweep.selected)]}
+    for fit in run.sweep.chosen:
+        order = list(range(fit.n_components))
+        if run.comparison is not None and fit is not run.fit:
+            if (matched := run.comparison.matching.tolist()) != order:
+                table[f"is {fit.method.upper()}'s"] = [str(k) for k in matched]
+            order = matched
+        table[f"{fit.method.upper()} weight"] = [f"{fit.weights[k]:.4f}" for k in order]
+        if fit.intervals is not None:
+            ends = [f"{fit.intervals[1, k, 0]:.3f} to {fit.intervals[2, k, 0]:.3f}" for k in order]
+            table[f"{fit.method.upper()} 95% interval"] = ends
+    return pd.DataFrame(table)
+
+
+def parameter_table(fit: Fit, most_rows: int) -> pd.DataFrame:
+    """One row for each parameter and one column for each cluster, with any interval below."""
+    table = fit.parameter_table()
+    table = table[table.groupby("component").cumcount() < most_rows]
+    cells = [
+        estimate(value) + ("" if pd.isna(low) else f"\n{estimate(low)} to {estimate(high)}")
+        for value, low, high in zip(table.estimate, table.lower, table.upper, strict=True)
+    ]
+    wide = parameter_names(table[table.component == 0])
+    for k in range(fit.n_components):
+        wide[f"cluster {k}"] = cells[k * len(wide) : (k + 1) * len(wide)]
+    return wide
+
+
+def parameter_names(table: pd.DataFrame) -> pd.DataFrame:
+    what = table["level"].where(table["level"].notna(), table["parameter"])
+    return pd.DataFrame({"column": table["column"].fillna(""), "answer or parameter": what})
+
+
+def goodness_in_words(goodness: Goodness) -> str:
+    if goodness.g2 is None:
+        return goodness.withheld or ""
+    g2_p, x2_p = ("" if p is None else f" (p = {p:.3g})" for p in (goodness.g2_p, goodness.x2_p))
+    return (
+        f"G² = {goodness.g2:,.3f}{g2_p} and X² = {goodness.x2:,.3f}{x2_p}, "
+        f"with {goodness.df:,} degrees of freedom. {goodness.withheld or ''}"
+    ).strip()

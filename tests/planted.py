@@ -1,0 +1,85 @@
+"""The contract table: for each family, known parameters and SciPy's view of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from scipy.special import logsumexp
+
+WEIGHTS = np.array([0.65, 0.35])
+
+
+@dataclass(frozen=True)
+class Case:
+    theta: list  # [K][D][W]
+    distribution: Callable  # one column's W numbers to a SciPy distribution
+    constant: float  # a value for a constant column
+
+
+def _levels(*probabilities):
+    return stats.rv_discrete(values=(range(len(probabilities)), probabilities))
+
+
+CASES = {
+    "bernoulli": Case(
+        [[[0.9], [0.8], [0.2], [0.7], [0.1]], [[0.2], [0.1], [0.8], [0.2], [0.6]]],
+        stats.bernoulli,
+        0,
+    ),
+    "categorical": Case(
+        [
+            [[0.7, 0.2, 0.1], [0.1, 0.9], [0.1, 0.1, 0.2, 0.6], [0.8, 0.1, 0.1]],
+            [[0.1, 0.2, 0.7], [0.8, 0.2], [0.6, 0.2, 0.1, 0.1], [0.1, 0.7, 0.2]],
+        ],
+        _levels,
+        3,
+    ),
+    "poisson": Case([[[2.0], [9.0], [0.5]], [[8.0], [3.0], [2.0]]], stats.poisson, 0),
+    "negative_binomial": Case(
+        [[[3.0, 4.0], [40.0, 5.0], [2.0, 2.0]], [[30.0, 6.0], [4.0, 3.0], [12.0, 3.0]]],
+        lambda mean, size: stats.nbinom(size, size / (size + mean)),
+        7,
+    ),
+    "gaussian": Case(
+        [[[1000.0, 4.0], [-1.0, 0.25]], [[1006.0, 1.0], [1.0, 1.0]]],
+        lambda mean, variance: stats.norm(mean, variance**0.5),
+        2.5,
+    ),
+}
+
+
+def planted(family, n_rows=400, seed=0, gaps=0.0):
+    rng, case = np.random.default_rng(seed), CASES[family]
+    z = rng.choice(2, n_rows, p=WEIGHTS)
+    draws = np.array(
+        [[case.distribution(*own).rvs(n_rows, random_state=rng) for own in k] for k in case.theta]
+    )
+    frame = pd.DataFrame(draws[z, :, np.arange(n_rows)]).add_prefix(family[0])
+    return frame.mask(rng.random(frame.shape) < gaps) if gaps else frame
+
+
+def mixed(n_rows=300, seed=0, gaps=0.1):
+    """Columns of every family over the same clusters, and the family of each."""
+    frames = {family: planted(family, n_rows, seed, gaps).iloc[:, :2] for family in CASES}
+    families = {name: family for family, frame in frames.items() for name in frame}
+    return pd.concat(frames.values(), axis=1), families
+
+
+def log_joint(model, frame):
+    """log w[k] + log p(row | k) [N, K] from the model's table of estimates, by SciPy alone."""
+    table = model.parameters_at()
+    scores = np.tile(np.log(model.weights_), (len(frame), 1))
+    for (k, name), own in table.groupby(["component", "column"]):
+        cells = CASES[model.families_[name]].distribution(*own.estimate)
+        values = frame[name].to_numpy(float)
+        if model.families_[name] == "categorical":
+            values = pd.Index(own.level.astype(float)).get_indexer(values)
+        log = cells.logpdf(values) if hasattr(cells, "pdf") else cells.logpmf(values)
+        scores[:, k] += np.where(frame[name].isna(), 0, log)
+    return scores
+
+
+def log_likelihoods(model, frame):
+    return logsumexp(log_joint(model, frame), axis=1)

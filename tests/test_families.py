@@ -1,0 +1,198 @@
+"""What every family must do, under both methods."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from planted import CASES, WEIGHTS, log_joint, log_likelihoods, mixed, planted
+from scipy import stats
+from scipy.special import softmax
+
+from mixzoo import Mixture
+from mixzoo.models import FAMILIES
+
+families = pytest.mark.parametrize("family", CASES)
+methods = pytest.mark.parametrize("method", ["em", "svi"])
+degenerate = pytest.mark.filterwarnings("ignore::mixzoo.FitWarning")
+
+
+def fitted(family, data, method, k=2, weights=None, **settings):
+    settings = {"n_init": 3, "random_state": 0} | settings
+    return Mixture(family, k, method=method, **settings).fit(data, sample_weight=weights)
+
+
+def test_every_family_is_in_the_contract():
+    assert set(CASES) == set(FAMILIES)
+
+
+@families
+@methods
+@pytest.mark.parametrize("gaps", [0, 0.2])
+def test_likelihoods_equal_scipy(family, method, gaps):
+    data = planted(family, gaps=gaps)
+    model = fitted(family, data, method)
+    expected = log_likelihoods(model, data)
+    np.testing.assert_allclose(model.score_samples(data), expected, atol=1e-7)
+    assert model.log_likelihood_ == pytest.approx(expected.sum(), abs=1e-6)
+    probabilities = model.predict_proba(data)
+    np.testing.assert_allclose(probabilities, softmax(log_joint(model, data), axis=1), atol=1e-8)
+    np.testing.assert_array_equal(model.predict(data), probabilities.argmax(axis=1))
+
+
+@methods
+@pytest.mark.parametrize("n_rows", [300, 6000])  # dense storage, then lists of ones
+def test_a_family_for_each_column(method, n_rows):
+    data, given = mixed(n_rows)
+    model = fitted(given, data, method)
+    assert model.log_likelihood_ == pytest.approx(log_likelihoods(model, data).sum(), abs=1e-5)
+    assert model.n_parameters_ == 1 + 2 * (2 + (2 + 1) + 2 + 4 + 4)
+
+
+@families
+@methods
+def test_planted_parameters_are_recovered(family, method):
+    model = fitted(family, planted(family, 20_000, gaps=0.05), method, n_init=1)
+    truth = np.concatenate([[w, *sum(k, [])] for w, k in zip(WEIGHTS, CASES[family].theta, strict=True)])
+    table = model.parameters_
+    np.testing.assert_allclose(table.estimate, truth, rtol=0.12, atol=0.02)
+    assert (abs(table.estimate - truth) < 4 * table.sd).all()
+    assert model.converged_
+
+
+@families
+@degenerate
+@pytest.mark.parametrize("accelerate", [True, False])
+@pytest.mark.parametrize("seed", range(3))
+def test_em_never_goes_down(family, accelerate, seed):
+    data = planted(family, 150, seed, gaps=0.1)
+    settings = {"n_init": 1, "n_steps": 40, "accelerate": accelerate, "random_state": seed}
+    history = fitted(family, data, "em", 2 + seed, **settings).history_
+    assert len(history) == 41
+    assert history.log_likelihood.diff().min() > -1e-8
+    assert history.log_likelihood.iloc[-1] > history.log_likelihood[0]
+
+
+@families
+@degenerate
+def test_the_elbo_never_goes_down(family):
+    elbo = fitted(family, planted(family, 150), "svi", 3, n_init=1, n_steps=20).history_.elbo
+    assert elbo.diff().min() > -1e-8
+
+
+@families
+@methods
+def test_frequencies_equal_repeated_rows(family, method):
+    data = planted(family, 80, gaps=0.1)
+    counts = np.random.default_rng(1).integers(0, 5, len(data))
+    repeated = data.loc[data.index.repeat(counts)].sample(frac=1, random_state=2)
+    short, long = fitted(family, data, method, weights=counts), fitted(family, repeated, method)
+    pd.testing.assert_frame_equal(short.parameters_at(), long.parameters_at(), check_exact=True)
+    assert short.bic(data, counts) == pytest.approx(long.bic(repeated))
+
+
+@families
+@methods
+@degenerate
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("shape", ["one component", "one row", "constant", "all constant", "wide"])
+def test_edge_shapes(family, method, shape):
+    data, k = planted(family, 60).to_numpy(), 2
+    if shape == "one component":
+        k = 1
+    elif shape == "one row":
+        data, k = data[:1], 1
+    elif shape == "constant":
+        data = np.c_[data, np.full(60, CASES[family].constant)]
+    elif shape == "all constant":
+        data = np.full((20, 2), CASES[family].constant)
+    else:
+        data = np.tile(data[:24], 1500)[:, :3000]
+    model = fitted(family, data, method, k, n_init=1, max_steps=30)
+    assert model.score_samples(data).sum() == pytest.approx(model.log_likelihood_, abs=1e-5)
+    assert model.weights_.sum() == pytest.approx(1)
+    assert model.predict(data).shape == (len(data),)
+    assert model.predict(data[:1]).shape == (1,)
+    if shape != "wide":
+        table = model.parameters_
+        assert ((table.lower <= table.estimate) & (table.estimate <= table.upper)).all()
+        assert np.isfinite(table.sd).all()
+
+
+@methods
+@pytest.mark.parametrize("family", ["poisson", "negative_binomial"])
+def test_counts_of_a_million(family, method):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"n": rng.poisson(np.repeat([1_000_000, 1_008_000], [300, 100]))})
+    model = fitted(family, data, method, n_init=8)
+    means = model.parameters_at().query("parameter in ['rate', 'mean']").estimate
+    np.testing.assert_allclose(means, [data.n[:300].mean(), data.n[300:].mean()], atol=10)
+    assert model.log_likelihood_ == pytest.approx(log_likelihoods(model, data).sum(), abs=0.01)
+
+
+@methods
+def test_the_gamma_prior_is_weak_at_any_scale(method):
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(np.repeat([0.5, 1e6], [2000, 3]))
+    rates = fitted("poisson", counts, method).parameters_at().query("parameter == 'rate'").estimate
+    np.testing.assert_allclose(rates, [counts[:2000].mean(), counts[2000:].mean()], rtol=2e-3)
+
+
+@methods
+@degenerate
+def test_no_variance_collapses(method):
+    values = np.r_[np.random.default_rng(0).normal(50, 10, 200).round(), [0.0] * 30]
+    variances = fitted("gaussian", values, method).parameters_at().query("parameter == 'variance'")
+    assert variances.estimate.min() == pytest.approx(1 / (2 * np.pi))
+
+
+@methods
+def test_gaussians_far_from_zero_and_from_each_other(method):
+    rng = np.random.default_rng(0)
+    values = 1e9 + np.r_[rng.normal(0, 1, 300), rng.normal(1e5, 2, 100)]
+    table = fitted("gaussian", values, method).parameters_at().query("parameter == 'variance'")
+    np.testing.assert_allclose(table.estimate, [values[:300].var(), values[300:].var()], rtol=0.02)
+
+
+@families
+@pytest.mark.parametrize(
+    "settings",
+    [{"method": "em"}, {}, {"optimizer": "adam", "n_steps": 5}, {"batch_size": 50, "n_steps": 5}],
+)
+@degenerate
+def test_no_tensor_is_made_without_a_device(family, settings):
+    data = planted(family, 5000 if settings == {} else 200, gaps=0.1)
+
+    def everything():
+        model = Mixture(family, n_init=2, random_state=0, device="cpu", **settings).fit(data)
+        return model.predict(data), model.score(data), model.parameters_, model.sample(3)[1]
+
+    with torch.device("meta"):
+        stray = everything()
+    for one, other in zip(stray, everything(), strict=True):
+        np.testing.assert_array_equal(np.asarray(one).astype(str), np.asarray(other).astype(str))
+
+
+@families
+def test_samples_follow_the_model(family):
+    model = fitted(family, planted(family, 2000), "em", n_init=1)
+    rows, z = model.sample(20_000)
+    assert stats.binomtest(int(z.sum()), len(z), model.weights_[1]).pvalue > 1e-4
+    again = fitted(family, rows, "em", n_init=1).parameters_
+    assert (abs(again.estimate - model.parameters_at().estimate) < 4.5 * again.sd).all()
+
+
+@families
+@methods
+@pytest.mark.cuda
+def test_the_gpu_agrees_with_the_cpu(family, method, tmp_path):
+    from mixzoo import load
+
+    data = planted(family, 30_000, gaps=0.1)
+    cpu, gpu = (fitted(family, data, method, device=device) for device in ("cpu", "cuda"))
+    assert gpu.log_likelihood_ == pytest.approx(cpu.log_likelihood_, rel=1e-6)
+    np.testing.assert_allclose(gpu.predict_proba(data), cpu.predict_proba(data), atol=2e-3)
+    np.testing.assert_allclose(gpu.parameters_.sd, cpu.parameters_.sd, rtol=0.02)
+    gpu.save(tmp_path / "model")
+    moved = load(tmp_path / "model")
+    moved.result_.device = "cpu"
+    np.testing.assert_array_equal(moved.predict(data), gpu.predict(data))

@@ -1,0 +1,127 @@
+"""Published values, and those of poLCA and Mplus."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from mixzoo import FitWarning, Mixture, select
+
+LATENT_CLASSES = [
+    ("carcinoma", 2, -317.2568, 15, 706.074, 62.365, 92.648),
+    ("carcinoma", 3, -293.7050, 23, 697.136, 15.262, 20.503),
+    ("values", 2, -504.4677, 9, 1057.313, 2.720, 2.720),
+    ("cheating", 2, -440.0271, 9, 931.941, 7.764, 8.323),
+    ("gss82", 1, -2872.2296, 6, 5787.010, 257.260, 368.666),
+    ("gss82", 2, -2783.2680, 13, 5658.729, 79.337, 93.253),
+    ("gss82", 3, -2754.5454, 20, 5650.926, 21.892, 23.532),
+    ("gss82", 4, -2746.6208, 27, 5684.719, 6.043, 5.113),
+    ("bfi", 5, -104458.0267, 629, 213908.662, None, None),
+]
+BRIDGE = {"columns": ["Brooklyn Bridge"], "rounding": "floor"}
+
+
+@pytest.mark.parametrize(("name", "k", "best", "size", "bic", "g2", "x2"), LATENT_CLASSES)
+def test_latent_classes(survey, name, k, best, size, bic, g2, x2):
+    data = survey(name)
+    model = Mixture("categorical", k, method="em", random_state=0).fit(data)
+    assert model.log_likelihood_ == pytest.approx(best, abs=5e-5)
+    assert model.n_parameters_ == size
+    goodness = model.checks_.goodness
+    assert (model.bic(data), goodness.g2, goodness.x2) == pytest.approx((bic, g2, x2), abs=5e-4)
+
+
+def test_mplus_at_one_class(survey):
+    selection = select(survey("gss82"), [1], methods="em")
+    assert selection.table.sabic[1] == pytest.approx(5767.951, abs=5e-4)
+    assert selection.best.checks_.goodness.df == 29
+
+
+@pytest.mark.filterwarnings("ignore::mixzoo.FitWarning")
+@pytest.mark.parametrize("name", ["gss82", "carcinoma"])
+def test_bic_picks_three(survey, name):
+    assert select(survey(name), "1-4", methods="svi", random_state=0).n_components == 3
+
+
+def test_death_notices():
+    days = [162, 267, 271, 185, 111, 61, 27, 8, 3, 1]
+    model = Mixture("poisson", method="em", random_state=0).fit(np.arange(10), sample_weight=days)
+    assert model.log_likelihood_ == pytest.approx(-1989.9459, abs=5e-5)
+    assert model.weights_[1] == pytest.approx(0.359885, abs=5e-6)
+    assert model.parameters_.estimate[[1, 3]].tolist() == pytest.approx([2.6634, 1.2561], abs=5e-5)
+
+
+@pytest.mark.parametrize(("name", "gibbs_sd"), [("values", 0.060), ("gss82", 0.037)])
+def test_svi_is_steady_and_honest(survey, name, gibbs_sd):
+    models = [Mixture("categorical", n_init=1, random_state=s).fit(survey(name)) for s in range(5)]
+    assert np.ptp([model.weights_[0] for model in models]) < 0.005
+    em = Mixture("categorical", method="em", random_state=0).fit(survey(name))
+    for model in (models[0], em):
+        assert model.parameters_.sd[0] == pytest.approx(gibbs_sd, rel=0.25)
+
+
+def test_mnist(train, tmp_path):
+    summary = train("--config", "bernoulli_mnist.yaml")
+    svi, em = summary["fits"]
+    assert summary["n_rows"] == 17_931
+    assert min(svi["accuracy"], em["accuracy"]) >= 0.90
+    assert em["log_likelihood"] / 17_931 >= -185.11
+    assert svi["log_likelihood"] / 17_931 >= -185.15
+    assert svi["elbo"] >= -3_333_620
+    assert svi["weight_concentration"] == pytest.approx([6244, 5977, 5713], abs=5)
+    assert summary["warnings"] == []
+    assert pd.read_csv("out/parameters.csv").sd.isna().all()
+
+
+def test_the_bundled_images_are_the_originals(shared):
+    from mixzoo.data import load_mnist
+    from mixzoo.data.images import read_idx
+
+    pixels, digits = load_mnist()
+    originals = read_idx(shared / "mnist" / "train-images-idx3-ubyte.gz")
+    assert (pixels == (originals.reshape(-1, 784) >= 128)).all()
+    assert (digits == read_idx(shared / "mnist" / "train-labels-idx1-ubyte.gz")).all()
+
+
+@pytest.fixture(scope="module")
+def bridges(shared):
+    from mixzoo.data.source import Source
+
+    source = Source(shared / "east_river_bikes_2016.zip")
+    names = [f"{name} Bridge" for name in ("Brooklyn", "Manhattan", "Williamsburg", "Queensboro")]
+    return np.floor(np.vstack([sheet.numbers(names) for sheet in source.sheets()]))
+
+
+def test_the_bridge_sums(bridges):
+    assert len(bridges) == 214
+    assert bridges.sum(axis=0).tolist() == [648_549, 1_081_178, 1_318_427, 920_355]
+
+
+@pytest.mark.parametrize(("k", "best"), [(1, -49212.100), (2, -20614.831), (3, -12199.128), (4, -8345.494)])
+def test_the_bridge_under_poisson(bridges, k, best):
+    with pytest.warns(FitWarning, match="overdispersed.*negative_binomial"):
+        model = Mixture("poisson", k, method="em", random_state=0).fit(bridges[:, 0])
+    assert model.log_likelihood_ >= best - 0.01
+
+
+@pytest.mark.filterwarnings("ignore:The best optimum")
+@pytest.mark.parametrize(("k", "best"), [(1, -1819.765), (2, -1795.604), (3, -1790.790)])
+def test_the_bridge_under_negative_binomial(bridges, k, best):
+    model = Mixture("negative_binomial", k, method="em", random_state=0).fit(bridges[:, 0])
+    assert model.log_likelihood_ >= best - 0.01
+
+
+CLASSROOM = {
+    2: ([0.235995, 0.764005], [25.0570, 57.7414], -1049.7920),
+    3: ([0.168198, 0.498674, 0.333128], [21.5115, 47.3900, 68.3752], -986.8783),
+    4: ([0.063173, 0.225422, 0.665597, 0.045809], [12.2678, 32.4470, 56.5122, 94.4015], -931.8576),
+}
+
+
+@pytest.mark.parametrize("k", CLASSROOM)
+def test_the_classroom_recipe(train, shared, k):
+    data = shared / "east_river_bikes_2016.zip"
+    (fit,) = train("--config", "poisson_bikes_classroom", "--data", data, "-k", k)["fits"]
+    estimates = pd.read_csv("out/parameters.csv").estimate.to_numpy().reshape(k, 2)
+    weights, rates = estimates[estimates[:, 1].argsort()].T
+    assert (weights.round(6).tolist(), rates.round(4).tolist()) == CLASSROOM[k][:2]
+    assert round(fit["log_likelihood"], 4) == CLASSROOM[k][2]
