@@ -71,7 +71,8 @@ class Cells:
         if self.numeric:
             return self.values.to_numpy(dtype=np.float64)
         numbers = spelling.parse_numbers(self.texts, self.decimal_mark[0])
-        numbers[self._stored_numbers] = self.values[self._stored_numbers].astype(float)
+        if self._stored_numbers.any():
+            numbers[self._stored_numbers] = self.values[self._stored_numbers].astype(float)
         return numbers
 
     @cached_property

@@ -134,7 +134,7 @@ def data_rows(sheet: Sheet, find_end: bool = True) -> tuple[NDArray[np.intp], li
         # A second table's title and years can stand above its first word.
         block = rows[(rows < row) & (rows >= row - 2)]
         lead = [r for r in block if body.after_gap(r) and not body.continues_data(r, r)]
-        start = lead[-1] if lead and header else row
+        start = lead[-1] if lead else row
         below = rows[rows > row]
         rest = next((r for r in below if not (body.is_note(r) or body.is_total(r))), None)
         if header:

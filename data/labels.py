@@ -41,4 +41,4 @@ def _weekdays(sheet: Sheet, name: str, day_first: bool | None) -> "pd.Series[flo
         dates = dates.where(parts[0].isna(), swapped)
     bad = cells.per_row((dates.isna() & texts.notna()).to_numpy(), False)
     sheet.refuse(bad[:, None], [name], "is not a date")
-    return dates.dt.weekday.astype(float)
+    return dates.dt.day_of_week.astype(float)

@@ -139,6 +139,7 @@ class Patterns:
                 blocks = enumerate(self._held[0].blocks)
                 fields = [(f"block{i}", block.dtype, block.shape[1:]) for i, block in blocks]
                 self._record = np.dtype([*fields, ("frequency", np.float64)])
+                self._fields = self._record.names or ()
             table = distinct(self._held.pop())[0]
             bucket = row_hashes(table) >> (64 - _BUCKET_BITS)
             for number, start, size in zip(
@@ -151,11 +152,13 @@ class Patterns:
         return sorted(Path(self._folder.name).iterdir())
 
     def _append(self, path: Path, table: Table) -> None:
-        records = np.rec.fromarrays([*table.blocks, table.frequency], self._record, len(table))
+        records = np.empty(len(table), self._record)
+        for name, values in zip(self._fields, [*table.blocks, table.frequency], strict=True):
+            records[name] = values
         with path.open("ab") as file:
             records.tofile(file)
 
     def _read(self, path: Path) -> Table:
         records = np.fromfile(path, self._record)
-        *blocks, frequency = (np.ascontiguousarray(records[n]) for n in self._record.names or ())
+        *blocks, frequency = (np.ascontiguousarray(records[n]) for n in self._fields)
         return Table(tuple(blocks), frequency)

@@ -66,7 +66,22 @@ def read_text(file: File, options: DataOptions) -> Sheet:
             f"{file.name}: {cause}; quote any text that holds {separator!r} and close every quote"
         ) from None
     sheet = _as_sheet(frame, names, header, start, file.name, options)
-    return _trim(replace(sheet, usual_decimal=_USUAL_DECIMAL.get(separator)), options)
+    sheet.usual_decimal = _USUAL_DECIMAL.get(separator)
+    if '"' in text and len(frame) + start < text.count("\n"):
+        _refuse_open_quote(text, separator, file.name)
+    return _trim(sheet, options)
+
+
+def _refuse_open_quote(text: str, separator: str, source: str) -> None:
+    """A cell spans lines. That is fine unless a stray quote has swallowed the rows below it."""
+    reader = csv.reader(io.StringIO(text, None), delimiter=separator, skipinitialspace=True, strict=True)
+    line = 0
+    try:
+        for _ in reader:
+            line = reader.line_num
+    except csv.Error:
+        if reader.line_num > line + 1:
+            raise InputError(f"{source}, line {line + 1} opens a quote; close every quote") from None
 
 
 def _split_head(text: str) -> tuple[str, list[list[str]]]:
@@ -109,8 +124,9 @@ def read_workbook(file: File, options: DataOptions) -> Sheet:
     head = pages[title]
     header, start = _locate(head, source, options)
     body = book[title].iter_rows(min_row=start + 1, max_row=options.last_row, values_only=True)
-    frame = pd.DataFrame(list(body), dtype=object)
-    width = max(frame.shape[1], *map(len, head))
+    rows = list(body)
+    width = max(map(len, [*head, *rows]))
+    frame = pd.DataFrame([(*row, *[None] * (width - len(row))) for row in rows], dtype=object)
     names = column_names(None if header is None else head[header], width, source)
     sheet = _as_sheet(frame.reindex(columns=range(width)), names, header, start, source, options)
     if others := [other for other in pages if other != title and options.sheet is None]:

@@ -39,16 +39,17 @@ class MixtureGuide:
         phi = self.parameters(posterior, rows)  # [K, Q]
         concentration, parts = posterior.split(phi)
 
-        pyro.sample("weights", dist.Dirichlet(concentration))
+        weights = pyro.sample("weights", dist.Dirichlet(concentration))
         for guide, part in parts:
             for name, factor in guide.posterior(part).items():
                 pyro.sample(f"{guide.family.site}.{name}", factor.to_event(2))
 
-        if rows is not None:
-            # At its optimum, r adds nothing to the expected gradient.
-            scores = rows.features.scores(posterior.coefficients(phi.detach()))  # [K, N]
-            with row_plate(rows, n_rows, phi.device):
-                pyro.sample("z", dist.Categorical(logits=scores.T), infer=enumerated())
+        if rows is None:  # rows that are yet to be drawn
+            log_r = weights.log()
+        else:  # at its optimum, r adds nothing to the expected gradient
+            log_r = rows.features.scores(posterior.coefficients(phi.detach())).T  # [N, K]
+        with row_plate(rows, n_rows, phi.device):
+            pyro.sample("z", dist.Categorical(logits=log_r), infer=enumerated())
 
     def parameters(self, posterior: Posterior, rows: Rows | None) -> Tensor:
         if WEIGHTS not in pyro.get_param_store():

@@ -36,7 +36,6 @@ AUTO_BATCH, AUTO_BATCH_PAST = 16_384, 1_000_000  # rows, and the patterns from w
 ADAM_RATE = 0.05
 _MONITOR_ROWS, _POOL_CELLS = 50_000, 1 << 23
 _TOLERANCE = 1e-5  # of a window's gain, as a share of the ELBO
-_HALVINGS = 3
 
 
 def batch_size(job: Job) -> int | None:
@@ -70,6 +69,8 @@ class _Batches:
 
 
 class _Natural(NaturalGradient):
+    halvings = 3
+
     def window(self) -> int:
         return max(5, math.ceil(3 / self.step_size))
 
@@ -86,6 +87,8 @@ class _Natural(NaturalGradient):
 
 class _Adam(pyro.optim.PyroOptim):
     """Pyro's Adam, with a learning rate that can be lowered."""
+
+    halvings = 7
 
     def __init__(self, elbo: ChunkedELBO, step_size: float, betas: tuple[float, float]) -> None:
         super().__init__(torch.optim.Adam, {"lr": step_size, "betas": betas})
@@ -144,7 +147,7 @@ def descend_noisily(job: Job, model: MixtureModel, posterior: Posterior, start: 
     fixed = settings.n_steps is not None
     last = settings.max_steps if settings.n_steps is None else settings.n_steps
     # Small batches take more halvings to average their noise away.
-    enough = _HALVINGS + (max(0, round(math.log2(2048 / batches.size))) if batches.size else 0)
+    enough = optimizer.halvings + (max(0, round(math.log2(2048 / batches.size))) if batches.size else 0)
     with job.bar(f"SVI K={model.n_components}", settings.n_steps) as bar:
         while state["step"] < last and not state["converged"] and math.isfinite(state["value"]):
             first, phi = state["step"], read_store(posterior)

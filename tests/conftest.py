@@ -9,7 +9,7 @@ import torch
 from mixzoo.cli import main
 
 matplotlib.use("Agg")
-SHARED = Path(__file__).parents[2] / "shared" / "data"
+SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
 def pytest_runtest_setup(item):

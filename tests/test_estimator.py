@@ -73,15 +73,11 @@ def test_a_fit_leaves_global_state_alone(method):
             )
 
         before = state()
-        with poutine_trace() as outer, torch.no_grad():
+        with pyro.poutine.trace() as outer, torch.no_grad():
             model = Mixture(method=method).fit(ANSWERS)
             model.predict(ANSWERS, sample=True), model.sample(3), model.parameters_
         assert state() == before
         assert not outer.trace.nodes
-
-
-def poutine_trace():
-    return pyro.poutine.trace()
 
 
 def test_fits_in_threads_do_not_disturb_each_other():

@@ -81,6 +81,7 @@ def test_the_elbo_never_goes_down(family):
 
 @families
 @methods
+@degenerate
 def test_frequencies_equal_repeated_rows(family, method):
     data = planted(family, 80, gaps=0.1)
     counts = np.random.default_rng(1).integers(0, 5, len(data))

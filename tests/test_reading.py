@@ -199,7 +199,7 @@ def test_identifiers_and_free_text_are_not_items():
         ("7,Yes,Cat,0,lots,170", "auto", "row 5, column 'visits': 'lots' .* data.missing"),
         ("7,Maybe,Cat,0,3,170", "poisson", "row 5, column 'smoker': 'Maybe' .* categorical"),
         ("Subtotal,,,,12,", "poisson", "row 5 looks like a note.*data.last_row"),
-        ('7,Yes,"Cat,0,3,170', "poisson", "close every quote|is not a number|looks like"),
+        ('7,Yes,"Cat,0,3,170', "poisson", "line 5 opens a quote"),
     ],
 )
 def test_a_bad_cell_is_named(file, row, family, message):

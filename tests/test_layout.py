@@ -1,0 +1,26 @@
+"""Each folder imports only from those before it, and inference names no family."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from mixzoo.models import FAMILIES
+
+ROOT = Path(__file__).resolve().parents[1]
+LAYERS = ["data", "models", "guides", "inference", "report"]
+
+
+def source(folder):
+    return "\n".join(path.read_text(encoding="utf-8") for path in (ROOT / folder).glob("*.py"))
+
+
+@pytest.mark.parametrize("folder", LAYERS)
+def test_imports_go_one_way(folder):
+    imported = set(re.findall(r"from mixzoo\.?(\w*)", source(folder)))
+    assert imported <= set(LAYERS[: LAYERS.index(folder) + 1])
+
+
+def test_inference_names_no_family():
+    names = "|".join(name.replace("_", ".?") for name in FAMILIES)
+    assert re.findall(rf"(?<!pd\.)\b(?:{names})\b", source("inference"), re.IGNORECASE) == []

@@ -1,0 +1,122 @@
+import io
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import numpy as np
+import pytest
+from matplotlib import pyplot
+from nbclient import NotebookClient
+from PIL import Image
+from planted import mixed, planted
+from playwright.sync_api import sync_playwright
+from scipy import stats
+
+from mixzoo import InputError, Mixture, load, report
+from mixzoo.report.style import cluster_colours
+
+ROOT = Path(__file__).resolve().parents[1]
+NAMES = {"b0": "喫煙しますか", "c0": "<b>bold</b>", "p0": "$5 or $6_{", "g0": "<script>x()</script>"}
+
+
+@pytest.fixture(autouse=True)
+def closed_figures():
+    yield
+    pyplot.close("all")
+
+
+@pytest.fixture(scope="module")
+def counts():
+    data = planted("poisson")
+    return data, Mixture("poisson", method="em", random_state=0).fit(data)
+
+
+@pytest.mark.parametrize("step", [0, None])
+def test_the_histogram_shows_weighted_components_and_blended_bars(counts, step):
+    data, model = counts
+    ax = pyplot.subplots()[1]
+    assert report.plot_histogram(model, ax, column="p0", step=step) is ax
+    table = model.parameters_at(-1 if step is None else step).estimate.to_numpy().reshape(2, 4)
+    x = ax.lines[0].get_xdata()
+    curves = table[:, :1] * stats.poisson.pmf(x, table[:, 1:2])
+    np.testing.assert_allclose([line.get_ydata() for line in ax.lines], [*curves, curves.sum(0)])
+    assert ax.patches[4].get_height() == pytest.approx((data.p0 == 4).mean())
+    if step is None:
+        blend = model.predict_proba(data[data.p0 == 4]).mean(axis=0) @ cluster_colours(2)
+        np.testing.assert_allclose(ax.patches[4].get_facecolor()[:3], 0.45 + 0.55 * blend)
+
+
+def test_the_animation_is_a_gif_that_moves(counts):
+    animation = report.animate(counts[1], n_frames=5)
+    assert Image.open(io.BytesIO(animation.gif)).n_frames == 5
+    assert "data:image/gif" in animation._repr_html_()
+
+
+def test_a_saved_model_needs_rows_for_figures(counts, tmp_path):
+    counts[1].save(tmp_path / "model")
+    with pytest.raises(InputError, match="pass the data"):
+        report.plot_histogram(load(tmp_path / "model"))
+    assert len(report.plot_histogram(load(tmp_path / "model"), X=counts[0]).lines) == 3
+
+
+def test_mean_images_keep_their_shape():
+    images = np.zeros((40, 2, 3), bool)
+    images[:30, 0], images[30:, 1, 2] = True, True
+    model = Mixture(method="em", random_state=0).fit(images)
+    ink = report.plot_mean_images(model).images[0].get_array().min(axis=-1) < 0.5
+    assert ink[1:].astype(int).tolist() == [[0, 1, 1, 1, 0, 0, 0, 0, 0, 0], [0] * 8 + [1, 0]]
+    for plot in (report.plot_sample_images, report.plot_typical_images):
+        assert plot(model).images
+
+
+def test_the_notebook_summary_escapes_names():
+    model = Mixture(n_init=1).fit(planted("categorical").rename(columns=NAMES))
+    page = model._repr_mimebundle_()["text/html"]
+    assert "&lt;b&gt;bold" in page and f"{model.weights_[0]:.3f}" in page
+
+
+def test_importing_and_drawing_change_no_matplotlib_setting():
+    script = (
+        "import matplotlib; before = dict(dict.items(matplotlib.rcParams))\n"
+        "from mixzoo.report import page, style\n"
+        "ax = style.OwnFigure().subplots(); ax.set_title('猫'); style.finish(ax)\n"
+        "assert before == dict(dict.items(matplotlib.rcParams))"
+    )
+    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0
+
+
+def test_the_page_in_a_browser(train):
+    chromium = shutil.which("chromium") or shutil.which("google-chrome")
+    if chromium is None:
+        pytest.skip("Chromium is not on the PATH")
+    data = mixed()[0].rename(columns=NAMES)
+    data["group"] = np.where(data.b1 == 1, "<i>はい</i>", "$no$")
+    data.to_csv("data.csv", index=False)
+    # A missing glyph would warn, and warnings are errors here.
+    train("--data", "data.csv", "-k", "1-3", "--set", "data.label=group", "--set", "inference.n_init=3", report=True)
+    with sync_playwright() as playwright:
+        page, trouble = playwright.chromium.launch(executable_path=chromium).new_page(), []
+        address = Path("out/report.html").resolve().as_uri()
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("pageerror", trouble.append)
+        page.on("request", lambda r: r.url.startswith(("data:", address)) or trouble.append(r.url))
+        page.set_viewport_size({"width": 380, "height": 800})
+        page.goto(address)
+        assert all(name in page.inner_text("body") for name in [*NAMES.values(), "<i>はい</i>"])
+        assert page.evaluate("document.documentElement.scrollWidth") <= 380
+        assert page.evaluate("document.fonts.load('1em packaged', '喫').then(f => f.length)") == 1
+        shown = page.evaluate("[...document.images].filter(i => i.naturalWidth).length")
+    assert shown == len(list(Path("out/figures").iterdir())) == 12
+    assert trouble == []
+
+
+@pytest.mark.parametrize("name", ["mnist", "counts", "survey"])
+def test_a_notebook_runs_from_top_to_bottom(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.delenv("MPLBACKEND", raising=False)
+    notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", as_version=4)
+    NotebookClient(notebook, timeout=200, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert sum("image/png" in output.get("data", {}) for output in outputs) >= 2

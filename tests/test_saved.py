@@ -1,0 +1,74 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from planted import mixed
+
+from mixzoo import InputError, Mixture, load
+from mixzoo.saved import FORMAT_VERSION
+
+KEPT = Path(__file__).parent / "saved_models"
+
+
+@pytest.mark.parametrize("method", ["em", "svi"])
+def test_a_model_opens_whole(method, tmp_path):
+    data, families = mixed()
+    model = Mixture(families, method=method, n_init=2, random_state=0, missing=[-9]).fit(data)
+    model.save(tmp_path / "model")
+    opened = load(tmp_path / "model")
+    np.testing.assert_array_equal(opened.predict_proba(data.fillna(-9)), model.predict_proba(data))
+    pd.testing.assert_frame_equal(opened.parameters_, model.parameters_)
+    pd.testing.assert_frame_equal(opened.history_, model.history_)
+    assert (opened.elbo_, opened.bic(data)) == (model.elbo_, model.bic(data))
+    assert opened.fit(data).log_likelihood_ == model.log_likelihood_
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_every_released_format_opens(version):
+    model, rows = load(KEPT / f"version{version}.mixzoo"), pd.read_csv(KEPT / "rows.csv")
+    np.testing.assert_allclose(model.score_samples(rows), rows[f"score_{version}"])
+    assert set(model.families_.values()) >= {"bernoulli", "categorical", "poisson", "gaussian"}
+    assert model.parameters_.sd.notna().all()
+    assert model.history_.elbo.iloc[-1] == model.elbo_
+    assert model.posterior_["weights.concentration"].sum() == pytest.approx(302)
+
+
+def rewritten(tmp_path, change, **arrays):
+    content = dict(np.load(KEPT / "version1.mixzoo"))
+    description = json.loads(content["description"].tobytes())
+    change(description)
+    content["description"] = np.frombuffer(json.dumps(description).encode(), np.uint8)
+    np.savez(tmp_path / "changed.npz", **content | arrays)
+    return tmp_path / "changed.npz"
+
+
+def test_a_model_from_a_gpu_opens_anywhere(tmp_path):
+    model = load(rewritten(tmp_path, lambda d: d["fit"].update(device="cuda:5")))
+    rows = pd.read_csv(KEPT / "rows.csv")
+    np.testing.assert_allclose(model.score_samples(rows), rows.score_1)
+
+
+def test_a_later_format_asks_for_an_upgrade(tmp_path):
+    with pytest.raises(InputError, match="upgrade mixzoo"):
+        load(rewritten(tmp_path, lambda d: d.update(version=99)))
+
+
+def test_pickled_objects_are_refused(tmp_path):
+    with pytest.raises(InputError, match="damaged"):
+        load(rewritten(tmp_path, dict, theta=np.array([{}], dtype=object)))
+
+
+def test_damage_is_never_a_wrong_answer(tmp_path):
+    content, rng = (KEPT / "version1.mixzoo").read_bytes(), np.random.default_rng(0)
+    expected, refused = load(KEPT / "version1.mixzoo").parameters_, 0
+    for place in rng.integers(len(content), size=60):
+        flipped = content[:place] + bytes([content[place] ^ 0x55]) + content[place + 1 :]
+        for damaged in (flipped, content[:place]):
+            (tmp_path / "model").write_bytes(damaged)
+            try:
+                pd.testing.assert_frame_equal(load(tmp_path / "model").parameters_, expected)
+            except InputError:
+                refused += 1
+    assert refused > 90

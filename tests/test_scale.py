@@ -1,0 +1,166 @@
+"""Chunks, streams, minibatches, workers and checkpoints all give the in-memory answer."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from planted import mixed, planted
+
+from mixzoo import Mixture
+from mixzoo.cli import main
+from mixzoo.inference.checkpoint import Checkpoint
+
+ROOT = Path(__file__).resolve().parents[1]
+DATA, FAMILIES = mixed(6000)
+
+
+def assert_same(one, other, rtol=1e-6):
+    assert one.log_likelihood_ == pytest.approx(other.log_likelihood_, rel=1e-9)
+    pd.testing.assert_frame_equal(one.parameters_at(), other.parameters_at(), rtol=rtol)
+
+
+@pytest.mark.parametrize("method", ["em", "svi"])
+def test_chunks_equal_one_block(method, monkeypatch):
+    model = Mixture(FAMILIES, method=method, n_init=1, random_state=0, n_steps=9)
+    whole = Mixture(**model.get_params()).fit(DATA)
+    for module in ("dataset", "assignment"):
+        monkeypatch.setattr(f"mixzoo.inference.{module}.chunk_rows", lambda *_: 700)
+    assert_same(model.set_params(memory_mb=3).fit(DATA), whole)
+    np.testing.assert_array_equal(model.predict(DATA), whole.predict(DATA))
+    np.testing.assert_allclose(model.parameters_.sd, whole.parameters_.sd, rtol=1e-4)
+
+
+def test_streamed_files_equal_memory_with_a_level_in_the_last(tmp_path, monkeypatch):
+    data = DATA.copy()
+    data.loc[5990:, "c0"] = 7
+    for n in range(3):
+        data[2000 * n : 2000 * (n + 1)].to_parquet(tmp_path / f"part{n}.parquet")
+    monkeypatch.setattr("mixzoo.data.arrays.SHEET_CELLS", 7000)
+    settings = {"method": "em", "n_init": 1, "random_state": 0, "n_steps": 6}
+    streamed = Mixture(FAMILIES, memory_mb=1, **settings).fit(tmp_path)
+    assert len(list(streamed.result_.patterns)) > 1
+    held = Mixture(FAMILIES, **settings).fit(data)
+    assert_same(streamed, held)
+    np.testing.assert_allclose(streamed.predict_proba(tmp_path), held.predict_proba(data), atol=1e-6)
+    np.save(tmp_path / "counts.npy", counts := planted("poisson", 5000).to_numpy())
+    one, other = (Mixture("poisson", **settings).fit(x) for x in (counts, tmp_path / "counts.npy"))
+    assert_same(one, other)
+
+
+@pytest.mark.parametrize("method", ["em", "svi"])
+def test_starts_searched_on_a_sample_end_at_the_optimum_of_all_rows(method, monkeypatch):
+    model = Mixture(FAMILIES, method=method, n_init=3, random_state=0)
+    expected = model.fit(DATA).log_likelihood_
+    monkeypatch.setattr("mixzoo.inference.job.SEARCH_ROWS", 500)
+    assert model.fit(DATA).log_likelihood_ == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize("family", ["categorical", "poisson", "negative_binomial", "gaussian"])
+def test_minibatches_reach_the_full_batch_elbo_on_sorted_rows(family):
+    data = planted(family, 20_000)
+    full = Mixture(family, n_init=1, random_state=0).fit(data)
+    ordered = data.iloc[full.predict(data).argsort()]
+    mini = Mixture(family, n_init=1, random_state=0, batch_size=2000).fit(ordered)
+    assert mini.converged_
+    assert mini.elbo_ == pytest.approx(full.elbo_, rel=1e-4)
+    assert mini.posterior_["weights.concentration"].sum() == pytest.approx(20_002)
+
+
+@pytest.fixture
+def arguments(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    DATA[:1500].to_csv("data.csv", index=False)
+    settings = {"data": {"path": "data.csv"}, "model": {"family": FAMILIES}}
+    settings |= {"inference": {"n_init": 2, "device": "cpu"}, "output": {"report": False, "intervals": False}}
+    Path("run.yaml").write_text(json.dumps(settings))
+    return ["--config", "run.yaml"]
+
+
+def torchrun(script, *arguments):
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    loopback = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    command = [sys.executable, *launcher, *loopback, script, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=200)
+
+
+def estimates(folder):
+    return pd.read_csv(f"{folder}/parameters.csv")
+
+
+@pytest.mark.parametrize("extra", [[], ["--set", "inference.batch_size=701", "--set", "inference.methods=svi"]])
+def test_two_workers_equal_one(arguments, extra):
+    done = torchrun(ROOT / "train.py", *arguments, *extra)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("Results are in") == 1
+    assert [path.name for path in Path("runs").iterdir()] == ["run"]
+    shares = json.loads(Path("runs/run/summary.json").read_text())["rows_per_worker"]
+    assert shares == pytest.approx([750, 750], abs=10) and sum(shares) == 1500
+    assert main(["train", *arguments, *extra, "--out", "alone"]) == 0
+    pd.testing.assert_frame_equal(estimates("runs/run"), estimates("alone"), rtol=1e-6)
+
+
+def test_when_a_worker_fails_all_stop(arguments):
+    Path("failing.py").write_text(
+        f"import os, sys; sys.path.insert(0, {str(ROOT)!r})\n"
+        "from mixzoo.cli import main\n"
+        "from mixzoo.inference.objectives import Evidence\n"
+        "def fail(*_): raise OSError('the disk is gone')\n"
+        "if os.environ['RANK'] == '1': Evidence.step = fail\n"
+        "sys.exit(main(['train', *sys.argv[1:]]))\n"
+    )
+    done = torchrun("failing.py", *arguments)
+    assert done.returncode != 0
+    assert "error (worker 1): the disk is gone" in done.stderr
+    assert not Path("runs/run").exists()
+
+
+def break_at(monkeypatch, count, signal=KeyboardInterrupt):
+    """Stop a run as it is about to keep a state for the ``count``-th time."""
+    keep, calls = Checkpoint.keep, iter(range(count, -1, -1))
+
+    def counted(*arguments):
+        if next(calls, None) == 0:
+            raise signal
+        keep(*arguments)
+
+    monkeypatch.setattr(Checkpoint, "keep", counted)
+
+
+@pytest.mark.parametrize(
+    ("setting", "breaks"),
+    [
+        ("n_init=2", [4, 12, 12]),
+        ("batch_size=500", [12, 3]),
+        ("optimizer=adam --set inference.n_steps=210 --set inference.n_init=1", [1]),
+    ],
+)
+def test_a_resumed_run_ends_as_an_unbroken_one(arguments, monkeypatch, setting, breaks):
+    command = ["train", *arguments, "--set", *f"inference.{setting}".split()]
+    assert main([*command, "--out", "unbroken"]) == 0
+    command += ["--set", "inference.checkpoint_seconds=0", "--resume"]
+    for count in breaks:
+        with monkeypatch.context() as patch:
+            break_at(patch, count)
+            assert main(command) == 130
+    assert main(command) == 0
+    assert [path.name for path in Path("runs").iterdir()] == ["run"]
+    pd.testing.assert_frame_equal(estimates("runs/run"), estimates("unbroken"), rtol=1e-12)
+
+
+def test_resuming_after_a_kill_and_refusing_changes(arguments, monkeypatch, refusal):
+    command = ["train", *arguments, "--out", "out", "--set", "inference.checkpoint_seconds=0"]
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        break_at(patch, 14, SystemExit)
+        main(command)
+    assert "add --resume" in refusal(*command)
+    assert "inference.seed changed" in refusal(*command, "--resume", "--set", "inference.seed=5")
+    DATA[:1499].to_csv("fewer.csv", index=False)
+    assert "the data changed" in refusal(*command, "--resume", "--data", "fewer.csv")
+    assert main([*command, "--resume"]) == main(["train", *arguments, "--out", "unbroken"]) == 0
+    pd.testing.assert_frame_equal(estimates("out"), estimates("unbroken"), rtol=1e-12)
+    Path("other.checkpoint").write_text("junk")
+    assert "damaged" in refusal("train", *arguments, "--out", "other", "--resume")
