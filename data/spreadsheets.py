@@ -36,14 +36,19 @@ def read_text(file: File, options: DataOptions) -> Sheet:
     separator, head = _split_head(text[: 1 << 22])
     header, start = _locate(head, file.name, options)
     width = max(map(len, head))
-    names = column_names(None if header is None else head[header], width, file.name)
+    titles = None if header is None else _over_its_columns(head[header], head[start:])
+    names = column_names(titles, width, file.name)
     as_text = {fold(name) for name in (options.id, options.label) if name}
     dtypes: dict[Any, Any] = {}
+    # pandas reads "1.234" as a decimal and "007" as 7, which is not always what they mean.
+    dots_in_doubt = (options.decimal or _USUAL_DECIMAL.get(separator)) == "," and "." in text
     for index, name in enumerate(names):
         sample = [row[index] for row in head[start:] if index < len(row) and row[index]]
-        if len(set(sample)) <= 40:
-            dtypes[index] = "category"  # the quickest way to keep each spelling
-        elif fold(name) in as_text or separator == ";" or not all(map(is_number, sample)):
+        if fold(name) in as_text or dots_in_doubt:
+            dtypes[index] = "string[pyarrow]"
+        elif len(set(sample)) <= 40:
+            dtypes[index] = "category"
+        elif not all(map(is_number, sample)):
             dtypes[index] = "string[pyarrow]"
     try:
         frame = pd.read_csv(
@@ -67,9 +72,21 @@ def read_text(file: File, options: DataOptions) -> Sheet:
         ) from None
     sheet = _as_sheet(frame, names, header, start, file.name, options)
     sheet.usual_decimal = _USUAL_DECIMAL.get(separator)
-    if '"' in text and len(frame) + start < text.count("\n"):
+    if '"' in text and len(frame) + start < text.count("\n") + (text[-1] != "\n"):
         _refuse_open_quote(text, separator, file.name)
-    return _trim(sheet, options)
+    sheet = _trim(sheet, options)
+    for name in [name for name in names[len(titles or names) :] if sheet.has(name)]:
+        problem = f"lies past the last column of the header; quote any text that holds {separator!r}"
+        cells = sheet.cells(name)
+        sheet.refuse(cells.per_row(~cells.gaps, False)[:, None], [name], problem)
+    return sheet
+
+
+def _over_its_columns(header: list[str], below: list[list[str]]) -> list[str]:
+    """R's ``write.table`` gives its row names no cell in the header."""
+    rows = [row for row in below[:20] if row]
+    longer = all(len(row) == len(header) + 1 for row in rows) and any(row[-1] for row in rows)
+    return ["", *header] if longer and len({row[0] for row in rows}) == len(rows) else header
 
 
 def _refuse_open_quote(text: str, separator: str, source: str) -> None:

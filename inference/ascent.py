@@ -1,7 +1,8 @@
 """Climb an objective from a batch of starts, by repeating a step that never lowers it.
 
 EM and natural-gradient SVI are both such steps. SQUAREM (Varadhan and Roland, 2008) speeds them
-up: after two plain steps it jumps along their path, and it keeps the jump only if it gained.
+up: after two plain steps it jumps along their path, takes one more plain step, and keeps the
+result only if it gained.
 """
 
 import math
@@ -100,21 +101,30 @@ def _advance(
 ) -> State:
     """Evaluate every active start once, and choose its next point. ``state`` is left as it was."""
     old, ended, phase = state["active"], state["ended"], state["step"] % 3
-    value, following, notes = objective.step(old["point"], old["start"])
+    point, steps_left = old["point"], rule.max_steps - state["step"]
+    value, following, notes = objective.step(point, old["start"])
     value = value.nan_to_num(-math.inf, -math.inf, -math.inf)
-    new = {**old, "value": value, "point": following}
-    steps_left = rule.max_steps - state["step"]
-    record = {"start": old["start"], "value": value, "point": old["point"], **notes}
-    done = None
+    record = {"start": old["start"], "value": value, "point": point, **notes}
+    new, done = dict(old), None
+
+    if "length" in old:  # at a jump, or one step after it
+        kept = record["kept"] = value >= old["value"]
+        if phase == 2:
+            value = old["value"]
+        else:
+            length, first, second = (new.pop(key) for key in ("length", "first", "second"))
+            value, whole = value.maximum(old["value"]), kept[:, None, None]
+            point, following = point.where(whole, first), following.where(whole, second)
+            longer = old["longest"].maximum(4 * length)
+            new["longest"] = longer.where(kept, (length / 2).clamp(min=2))
+    new |= {"value": value, "point": following}
 
     if phase == 0:
         gain = value - old["cycle_value"]
-        new |= {"origin": old["point"], "cycle_value": value, "gain": gain}
-        new.pop("fallback", None)
+        new |= {"origin": point, "cycle_value": value, "gain": gain}
         if rule.tolerance is not None:
-            # Twice in a row, for a jump that was refused leaves a small gain too.
-            recent = gain.maximum(old["gain"] / 10)
-            done = converged = recent < rule.tolerance + 1e-14 * value.abs()
+            # The cycle before counts too, for a refused jump leaves a small gain anywhere.
+            done = converged = gain.maximum(old["gain"] / 10) < rule.tolerance + 1e-14 * value.abs()
             if rule.patience is not None:
                 hope = value + rule.patience * gain.maximum(old["gain"])
                 done = done | (hope < _leaders(ended["value"], new, groups).clamp(min=lead))
@@ -122,17 +132,8 @@ def _advance(
         if rule.tolerance is not None:
             done = converged = (value - old["value"]).abs() < rule.tolerance / 1000
         if rule.accelerate and steps_left > 1:
-            jump, length = _jump(objective, old["origin"], old["point"], following, old["longest"])
-            new |= {"point": jump, "fallback": following, "length": length}
-    elif "fallback" in old:
-        kept = value >= old["value"]
-        stretched = torch.where(old["length"] >= old["longest"], 4 * old["longest"], old["longest"])
-        new |= {
-            "value": value.maximum(old["value"]),
-            "point": following.where(kept[:, None, None], old["fallback"]),
-            "longest": stretched.where(kept, (old["length"] / 4).clamp(min=4)),
-        }
-        record["kept"] = kept
+            jump, length = _jump(objective, old["origin"], point, following, old["longest"])
+            new |= {"point": jump, "first": point, "second": following, "length": length}
 
     if rule.record:
         if old["point"][0].numel() > MAX_RECORDED:
@@ -144,7 +145,7 @@ def _advance(
         done = done | value.isinf() | (steps_left == 0)
         if done.any():
             leaving, staying = done.nonzero()[:, 0], (~done).nonzero()[:, 0]
-            last = {"value": value, "point": old["point"], "converged": converged}
+            last = {"value": value, "point": point, "converged": converged}
             ended = {
                 key: ended[key].index_copy(0, old["start"][leaving], last[key][leaving])
                 for key in ended

@@ -1,7 +1,6 @@
 """The state of a run's loops on disk, so that a broken run can go on."""
 
 import os
-import pickle
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -89,7 +88,7 @@ def read_states(path: Path, identity: dict[str, str]) -> list[State]:
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
         saved, states = dict(content["identity"]), list(content["states"])
-    except (RuntimeError, OSError, EOFError, LookupError, TypeError, pickle.UnpicklingError):
+    except Exception:  # the unpickler raises whatever the damage leads it to
         raise InputError(f"{path} is damaged; start again with --overwrite") from None
     if changed := [key for key in identity if saved.get(key) != identity[key]]:
         raise InputError(

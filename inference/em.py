@@ -11,6 +11,8 @@ from mixzoo.inference.objectives import Likelihood
 from mixzoo.inference.result import Outcome
 from mixzoo.inference.search import search
 
+_POLISHING_STEPS = 1000
+
 
 def fit_em(job: Job, n_components: int) -> Outcome:
     """Search among the starts, then take the winner to the top on all rows in double precision."""
@@ -23,11 +25,12 @@ def fit_em(job: Job, n_components: int) -> Outcome:
     rule = job.rule(final=True)
     # Steps on a sample are no part of the history of the whole data.
     earlier = winner.trail if data is job.data else {}
+    finished = bool(earlier) and winner.converged
     if earlier:
-        rule = replace(rule, max_steps=max(rule.max_steps - len(earlier["value"]) + 1, 0))
-    finished = bool(earlier) and winner.converged and rule.tolerance == coarse.tolerance
-    if finished:  # only the last digits of single precision are left to mend
-        rule = replace(rule, max_steps=min(rule.max_steps, 1))
+        steps = rule.max_steps - len(earlier["value"]) + 1
+        if finished:  # one step mends single precision; more seek the last digits
+            steps = min(steps, 1 if rule.tolerance == coarse.tolerance else _POLISHING_STEPS)
+        rule = replace(rule, max_steps=steps)
     with job.bar(label) as bar:
         final = ascend(
             Likelihood(job.data),

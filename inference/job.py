@@ -90,9 +90,10 @@ class Job:
         settings = self.settings
         if settings.n_steps is not None and not screening:
             return Rule(None, settings.n_steps, settings.accelerate)
-        tolerance = min(max(2e-6 * self.patterns.n_patterns, 1e-4), 0.5)
+        n_rows, n_patterns = self.patterns.n_rows, self.patterns.n_patterns
+        tolerance = min(max(1e-4, 2e-6 * n_patterns, 1e-8 * n_rows), 0.5)
         if final and self.data.n_cells <= EXACT_CELLS:
-            tolerance = 1e-12 * max(self.data.n_cells, 1000)
+            tolerance = min(tolerance, max(1e-9, 1e-15 * n_rows**2))
         if settings.tol is not None:
             tolerance = settings.tol * self.patterns.n_rows
         return Rule(tolerance, settings.max_steps, settings.accelerate, None if final else PATIENCE)

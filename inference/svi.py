@@ -1,7 +1,7 @@
 """Variational inference: ``pyro.infer.SVI`` on the public model and guide."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from pyro.infer import SVI
@@ -20,6 +20,8 @@ from mixzoo.inference.runtime import isolated, reseed
 from mixzoo.inference.search import draw_starts, n_starts_wanted, same_optimum, search
 from mixzoo.models.mixture import MixtureModel
 
+_RETRACED_STEPS = 120
+
 
 def fit_svi(job: Job, n_components: int) -> Outcome:
     settings, model = job.settings, job.model(n_components)
@@ -31,7 +33,7 @@ def fit_svi(job: Job, n_components: int) -> Outcome:
         posterior = Posterior(job.data.layout, model.weight_concentration)
         exact = settings.optimizer == "natural" and (settings.learning_rate or 1) == 1
         noisy = not exact or batch_size(job) is not None
-        n_starts, n_best, screened = 1, 1, None
+        n_starts, n_best, retraced = 1, 1, False
         if settings.guide_start == "prior":
             nothing = model.weight_concentration.new_full((1, n_components, 1), 1e-300)
             start = posterior.update(nothing.expand(-1, -1, job.data.layout.n_features))
@@ -42,18 +44,20 @@ def fit_svi(job: Job, n_components: int) -> Outcome:
                 job,
                 n_components,
                 lambda dtype: Evidence(job.search_data, posterior, dtype),
-                replace(job.rule(final=False, screening=True), record=False),
+                job.rule(final=False, screening=True),
                 f"SVI K={n_components}, screening starts",
             )
             n_starts, n_best = screened.n_starts, screened.n_best
-            # SVI retraces the winner from its random start, unless that would be slow or unsure.
-            start = screened.point if noisy or job.search_data is not job.data else screened.start
+            # SVI retraces the winner from its random start, unless that would take long.
+            quick = job.search_data is job.data and len(screened.trail["value"]) <= _RETRACED_STEPS
+            retraced = quick and not noisy and settings.n_steps is None
+            start = screened.start if retraced else screened.point
 
         if noisy:
             final = descend_noisily(job, model, posterior, start[0])
         else:
             final = _descend(job, model, posterior, start)
-            if screened is not None and settings.n_steps is None and job.search_data is job.data:
+            if retraced:
                 # Rounding can tip a start that lay between two optima.
                 margin = same_optimum(screened.value, job.patterns.n_rows)
                 if float(final.values[0]) < screened.value - margin:
@@ -95,10 +99,7 @@ class _PyroSteps:
 
 
 def _descend(job: Job, model: MixtureModel, posterior: Posterior, start: Tensor) -> Ascent:
-    rule = job.rule(final=True)
-    if rule.tolerance is not None and job.settings.tol is None:
-        # No one quotes a variational fit to its last digit.
-        rule = replace(rule, tolerance=max(rule.tolerance, (job.rule(final=False).tolerance or 0) / 10))
+    rule = job.rule(final=False)  # no one quotes a variational fit to its last digit
     with job.bar(f"SVI K={model.n_components}", job.settings.n_steps) as bar:
 
         def tick(elbo: Tensor) -> None:

@@ -95,10 +95,11 @@ def test_a_stock_svi_learns_from_a_tensor(kind):
     else:
         guide = MixtureGuide(model)
     svi = SVI(model, guide, Adam({"lr": 0.1}), TraceEnum_ELBO(max_plate_nesting=1))
-    for _ in range(400):
+    for _ in range(200):
         svi.step(x)
     draws = Predictive(model, guide=guide, num_samples=30, return_sites=["weights"])(x)
-    assert draws["weights"].amax(-1).mean() == pytest.approx(0.65, abs=0.08)
+    best = Mixture(method="em", random_state=0).fit(x).weights_[0]
+    assert draws["weights"].amax(-1).mean() == pytest.approx(best, abs=0.05)
 
 
 @pytest.mark.parametrize("parallel", [False, True])
