@@ -76,7 +76,9 @@ def read_text(file: File, options: DataOptions) -> Sheet:
         _refuse_open_quote(text, separator, file.name)
     sheet = _trim(sheet, options)
     for name in [name for name in names[len(titles or names) :] if sheet.has(name)]:
-        problem = f"lies past the last column of the header; quote any text that holds {separator!r}"
+        problem = (
+            f"lies past the last column of the header; quote any text that holds {separator!r}"
+        )
         cells = sheet.cells(name)
         sheet.refuse(cells.per_row(~cells.gaps, False)[:, None], [name], problem)
     return sheet
@@ -91,14 +93,18 @@ def _over_its_columns(header: list[str], below: list[list[str]]) -> list[str]:
 
 def _refuse_open_quote(text: str, separator: str, source: str) -> None:
     """A cell spans lines. That is fine unless a stray quote has swallowed the rows below it."""
-    reader = csv.reader(io.StringIO(text, None), delimiter=separator, skipinitialspace=True, strict=True)
+    reader = csv.reader(
+        io.StringIO(text, None), delimiter=separator, skipinitialspace=True, strict=True
+    )
     line = 0
     try:
         for _ in reader:
             line = reader.line_num
     except csv.Error:
         if reader.line_num > line + 1:
-            raise InputError(f"{source}, line {line + 1} opens a quote; close every quote") from None
+            raise InputError(
+                f"{source}, line {line + 1} opens a quote; close every quote"
+            ) from None
 
 
 def _split_head(text: str) -> tuple[str, list[list[str]]]:

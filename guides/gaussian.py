@@ -31,7 +31,11 @@ class GaussianGuide(FamilyGuide[Gaussian]):
     def update(self, sums: Tensor, observed: Tensor, previous: Tensor | None) -> Tensor:
         """The mean given the variance, then the variance given the new mean."""
         prior, centre = self.constants, self.constants["centre"]
-        theta = self.family.maximize(sums, observed, None) if previous is None else self.estimate(previous)
+        theta = (
+            self.family.maximize(sums, observed, None)
+            if previous is None
+            else self.estimate(previous)
+        )
         precision = 1 / theta[..., 1]
         first, second = sums.chunk(2, dim=-1)
         certainty = prior["spread"] ** -2 + observed * precision

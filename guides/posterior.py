@@ -51,7 +51,11 @@ class Posterior:
 
     def update(self, statistics: Tensor, previous: Tensor | None = None) -> Tensor:
         """Where a natural-gradient step of size 1 lands."""
-        olds = [None] * len(self.guides) if previous is None else split_state(previous, self._shapes)[1]
+        olds = (
+            [None] * len(self.guides)
+            if previous is None
+            else split_state(previous, self._shapes)[1]
+        )
         sums = self.layout.by_family(statistics)
         parts = [g.update(*s, old) for g, s, old in zip(self.guides, sums, olds, strict=True)]
         return join_state(self.weight_prior.concentration + statistics[..., 0], parts)

@@ -18,7 +18,10 @@ MAX_GROUPS = 1000
 
 
 def cross_table(
-    first: NDArray[np.integer], second: NDArray[np.integer], weights: NDArray[np.float64], shape: tuple[int, int]
+    first: NDArray[np.integer],
+    second: NDArray[np.integer],
+    weights: NDArray[np.float64],
+    shape: tuple[int, int],
 ) -> NDArray[np.float64]:
     cells = first.astype(np.int64) * shape[1] + second
     return np.bincount(cells, weights, shape[0] * shape[1]).reshape(shape).astype(np.float64)
@@ -75,7 +78,9 @@ class Comparison:
     ``matching`` [K] is the second fit's component for each of the first's, judged on ``sample``.
     """
 
-    def __init__(self, first: Fit, second: Fit, sample: Table, most_rows: int | None = None) -> None:
+    def __init__(
+        self, first: Fit, second: Fit, sample: Table, most_rows: int | None = None
+    ) -> None:
         size = first.n_components
         if size != second.n_components or first.schema.columns != second.schema.columns:
             raise InputError("to be compared, two fits need the same columns and the same K")

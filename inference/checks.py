@@ -44,9 +44,13 @@ class Checks:
         if not all(column.levels for column in fit.schema.columns):
             return Goodness(withheld="G² and X² are for yes/no and multiple-choice items only.")
         if n_cells > 2 * fit.n_rows:
-            return Goodness(withheld="G² and X² are withheld: most possible patterns can't occur in so few rows.")
+            return Goodness(
+                withheld="G² and X² are withheld: most possible patterns can't occur in so few rows."
+            )
         if any(gaps(block).any() for part in fit.training_data() for block in part.blocks):
-            return Goodness(withheld="G² and X² are withheld: rows with gaps belong to no one pattern.")
+            return Goodness(
+                withheld="G² and X² are withheld: rows with gaps belong to no one pattern."
+            )
         # A pattern that never occurred adds its expected count to X², and nothing to G².
         scorer, g2, x2 = Scorer(fit), 0.0, -float(fit.n_rows)
         for rows in scorer.chunks(fit.training_data()):
@@ -58,7 +62,9 @@ class Checks:
         if df <= 0:
             return Goodness(g2, x2, df, withheld="No degrees of freedom are left for a test.")
         if fit.n_rows < 5 * n_cells:
-            return Goodness(g2, x2, df, withheld="Under 5 rows to a pattern is too few for p-values.")
+            return Goodness(
+                g2, x2, df, withheld="Under 5 rows to a pattern is too few for p-values."
+            )
         return Goodness(g2, x2, df, float(chdtrc(df, g2)), float(chdtrc(df, x2)))
 
     @property
@@ -98,7 +104,9 @@ class Checks:
         df = (sizes[first] - 1) * (sizes[second] - 1)
         names = np.array([item.name for item in items], dtype=object)
         residuals = x2[first, second] / np.maximum(df, 1)
-        table = pd.DataFrame({"first": names[first], "second": names[second], "residual": residuals})
+        table = pd.DataFrame(
+            {"first": names[first], "second": names[second], "residual": residuals}
+        )
         return table[df > 0].sort_values("residual", ascending=False, ignore_index=True)
 
     @cached_property

@@ -27,7 +27,9 @@ def separation(fit: Fit) -> Separation:
             probabilities, frequency = scorer.probabilities(rows).T, rows.table.frequency
             entropy += float((entr(probabilities) * frequency).sum())
             likeliest = probabilities.argmax(axis=0)
-            table += np.stack([np.bincount(likeliest, p * frequency, size) for p in probabilities], 1)
+            table += np.stack(
+                [np.bincount(likeliest, p * frequency, size) for p in probabilities], 1
+            )
         sizes = table.sum(axis=1).round()
         means = table / np.where(sizes > 0, sizes, np.nan)[:, None]
         fit.memo["separation"] = Separation(entropy, sizes, means)
@@ -35,7 +37,9 @@ def separation(fit: Fit) -> Separation:
     return found
 
 
-def information_criteria(log_likelihood: float, n_parameters: int, n_rows: float) -> dict[str, float]:
+def information_criteria(
+    log_likelihood: float, n_parameters: int, n_rows: float
+) -> dict[str, float]:
     penalties = {
         "aic": 2,
         "bic": math.log(n_rows),

@@ -69,7 +69,10 @@ class Dataset:
         self._all_kept = room >= 0
 
     def expect(
-        self, coefficients: Tensor, dtype: torch.dtype = torch.float64, weights: Tensor | None = None
+        self,
+        coefficients: Tensor,
+        dtype: torch.dtype = torch.float64,
+        weights: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The E-step for coefficients [S, K, F]: log-likelihoods [S] and statistics [S, K, F].
 

@@ -60,7 +60,9 @@ def _look_at_rows(fit: Fit) -> list[str]:
 
     # A posterior mean keeps the prior's share of the weight, whatever the rows say.
     prior = fit.model.weight_concentration
-    sizes = fit.theta[:, 0] * fit.n_rows if fit.outcome.phi is None else fit.outcome.phi[:, 0] - prior
+    sizes = (
+        fit.theta[:, 0] * fit.n_rows if fit.outcome.phi is None else fit.outcome.phi[:, 0] - prior
+    )
     empty = sizes < 0.5
     if empty.any():
         names = ", ".join(map(str, empty.nonzero()[:, 0].tolist()))

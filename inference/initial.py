@@ -33,7 +33,9 @@ def with_given(job: Job, theta: Tensor, given: Mapping[str, Any]) -> Tensor:
     theta = theta.clone()
     weights, thetas = layout.split(theta)
     if "weights" in given:
-        weights[:] = layout.families[0].tensor(_numbers(given["weights"], "weights", (n_components,)))
+        weights[:] = layout.families[0].tensor(
+            _numbers(given["weights"], "weights", (n_components,))
+        )
     targets: dict[str, dict[str, Tensor]] = {name: {} for name in known}
     for family, group, part in zip(layout.families, job.schema.groups, thetas, strict=True):
         for name, values in zip(family.parameters, family.unpack(part), strict=True):
@@ -42,7 +44,9 @@ def with_given(job: Job, theta: Tensor, given: Mapping[str, Any]) -> Tensor:
         columns = [column.name for column in job.schema.columns if column.name in targets[name]]
         for column, values in _by_column(given[name], name, columns).items():
             if column not in columns:
-                raise InputError(f"init.{name} has no column {column!r}; {suggestion(column, columns)}")
+                raise InputError(
+                    f"init.{name} has no column {column!r}; {suggestion(column, columns)}"
+                )
             target = targets[name][column]
             target[:] = layout.families[0].tensor(_numbers(values, name, target.shape[1:]))
     lower, upper = layout.bounds

@@ -132,7 +132,9 @@ class _Mode:
         # Place 0 of each component is its log-weight.
         information = theta.new_zeros(n_components, 1 + n_free, n_components, 1 + n_free)
         by_weights = weights.diag() - weights.outer(weights)  # d weights / d log-weights
-        total = statistics[:, 0].sum() + self.power * self.posterior.weight_prior.concentration.sum()
+        total = (
+            statistics[:, 0].sum() + self.power * self.posterior.weight_prior.concentration.sum()
+        )
         # Adding a constant to all log-weights changes nothing; the last term pins that down.
         information[:, 0, :, 0] = total * (by_weights + 1 / n_components**2)
         slopes, spreads = [], []
@@ -217,7 +219,9 @@ def _bounds(layout: Layout, estimate: Tensor, mode: Tensor, sd: Tensor) -> NDArr
     inside = mode.clamp(1e-15, 1 - 1e-15)
     of_probability = (inside.logit() + reach / (inside * (1 - inside))).sigmoid()
     of_positive = mode * (reach / mode).clamp(max=200).exp()
-    ends = torch.where(upper == 1, of_probability, torch.where(lower == 0, of_positive, mode + reach))
+    ends = torch.where(
+        upper == 1, of_probability, torch.where(lower == 0, of_positive, mode + reach)
+    )
     sd = torch.where(upper == 1, sd.clamp(max=0.5), sd)
     # An estimate on the boundary, where the mode never is, belongs to its own interval.
     return torch.stack([sd, ends[0].minimum(estimate), ends[1].maximum(estimate)]).cpu().numpy()

@@ -32,7 +32,11 @@ class ChunkedELBO(TraceEnum_ELBO):
         self.entropy = self.statistics.new_zeros(())
 
     def loss_and_grads(
-        self, model: Callable[..., Any], guide: Callable[..., Any], chunks: Iterable[Rows], size: int
+        self,
+        model: Callable[..., Any],
+        guide: Callable[..., Any],
+        chunks: Iterable[Rows],
+        size: int,
     ) -> float:
         """``size`` is the number of rows in all workers' chunks together."""
         loss, entropy = torch.zeros_like(self.entropy), torch.zeros_like(self.entropy)
@@ -87,7 +91,9 @@ class NaturalGradient(PyroOptim):
     def __call__(self, params: Iterable[Tensor], *args: Any, **kwargs: Any) -> None:
         posterior, newest = self.elbo.posterior, self.elbo.statistics
         whole = self.average is None or self.step_size == 1
-        self.average = newest if self.average is None or whole else self.average.lerp(newest, self.step_size)
+        self.average = (
+            newest if self.average is None or whole else self.average.lerp(newest, self.step_size)
+        )
         current = read_store(posterior)
         self.latest = posterior.update(self.average, current)
         change = posterior.named((self.latest - current) / self.step_size)

@@ -147,7 +147,9 @@ def descend_noisily(job: Job, model: MixtureModel, posterior: Posterior, start: 
     fixed = settings.n_steps is not None
     last = settings.max_steps if settings.n_steps is None else settings.n_steps
     # Small batches take more halvings to average their noise away.
-    enough = optimizer.halvings + (max(0, round(math.log2(2048 / batches.size))) if batches.size else 0)
+    enough = optimizer.halvings + (
+        max(0, round(math.log2(2048 / batches.size))) if batches.size else 0
+    )
     with job.bar(f"SVI K={model.n_components}", settings.n_steps) as bar:
         while state["step"] < last and not state["converged"] and math.isfinite(state["value"]):
             first, phi = state["step"], read_store(posterior)

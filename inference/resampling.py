@@ -33,7 +33,9 @@ def bootstrap_test(job: Job, null: Fit, larger: Fit, n_replicates: int, n_starts
     rng = job.rng(3, null.n_components)
     per_replicate = n_starts * larger.n_components
     gains = []
-    with job.bar(f"Bootstrap K={null.n_components} against {larger.n_components}", n_replicates) as bar:
+    with job.bar(
+        f"Bootstrap K={null.n_components} against {larger.n_components}", n_replicates
+    ) as bar:
         for batch in _batches(_replicates(job, null, n_replicates, rng), per_replicate):
             data, weights = _shared(job, batch)
             best = [
@@ -52,7 +54,9 @@ def held_out_log_likelihood(job: Job, n_components: int, n_folds: int, n_starts:
         raise InputError(f"{n_folds} folds need at least as many rows")
     pattern = np.arange(len(table)).repeat(table.frequency.astype(int))
     fold = job.rng(4).permutation(len(pattern)) % n_folds  # the same for every K
-    counts = np.stack([np.bincount(pattern[fold == f], minlength=len(table)) for f in range(n_folds)])
+    counts = np.stack(
+        [np.bincount(pattern[fold == f], minlength=len(table)) for f in range(n_folds)]
+    )
     data = Dataset(job.data.layout, job.patterns)
     tests = torch.from_numpy(counts).to(job.device, torch.float64)  # [folds, N]
     total, rng = data.log_base, job.rng(5, n_components)
@@ -99,7 +103,9 @@ def _shared(job: Job, batch: list[Table]) -> tuple[Dataset, Tensor]:
     owner = np.arange(len(batch)).repeat([len(table) for table in batch])
     weights[owner, place] = stacked.frequency
     patterns = Patterns([union], memory=1 << 62)
-    return Dataset(job.layout.for_rows(patterns), patterns), torch.from_numpy(weights).to(job.device)
+    return Dataset(job.layout.for_rows(patterns), patterns), torch.from_numpy(weights).to(
+        job.device
+    )
 
 
 def _refit(

@@ -13,7 +13,7 @@ from mixzoo.inference.initial import given_for, with_given
 from mixzoo.inference.job import Job
 from mixzoo.inference.objectives import Evidence, Likelihood
 
-AUTO_REPEATS = 2  # "auto" adds starts until the best optimum was found this often
+AUTO_REPEATS = 3  # "auto" adds starts until the best optimum was found this often
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,13 @@ def draw_starts(job: Job, n_components: int, n_starts: int, wave: int = 0) -> Te
     return with_given(job, theta, given) if given else theta
 
 
-def same_optimum(best: float, n_rows: int) -> float:
-    """Values this close to the best count as the same optimum."""
-    return max(0.01, min(1e-5 * abs(best), 2e-4 * n_rows))
+def same_optimum(job: Job, best: float) -> float:
+    """Values this close to the best count as the same optimum.
+
+    Large data has many optima that differ in a few rows, and those count as one.
+    """
+    by_size = min(1e-8 * job.patterns.n_patterns**2, 1e-5 * abs(best))
+    return max(0.01, by_size, 1e-6 * job.patterns.n_rows)
 
 
 def search(
@@ -65,7 +69,9 @@ def search(
     size = n_components * job.data.layout.n_features
     per_wave = max(1, min(1024, (200_000 if job.device.type == "cpu" else 1_000_000) // size))
     given = given_for(job, n_components) is not None
-    objective = objective_in(torch.float64 if given else job.search_precision(wanted * n_components))
+    objective = objective_in(
+        torch.float64 if given else job.search_precision(wanted * n_components)
+    )
     values: list[float] = []
     best, wave = -math.inf, 0
     with job.bar(label) as bar:
@@ -82,8 +88,13 @@ def search(
             )
             values += ascent.values.tolist()
             if max(values) > best:
-                best, place, leader, leader_starts = max(values), ascent.values.argmax(), ascent, starts
-            margin = same_optimum(best, job.patterns.n_rows)
+                best, place, leader, leader_starts = (
+                    max(values),
+                    ascent.values.argmax(),
+                    ascent,
+                    starts,
+                )
+            margin = same_optimum(job, best)
             n_best = sum(value >= best - margin for value in values)
             if len(values) == wanted and n_best < AUTO_REPEATS:
                 wanted = min(cap, wanted + first)

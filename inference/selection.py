@@ -78,11 +78,15 @@ def sweep(
     if "svi" in methods:
         table["elbo"] = pd.Series({k: fits[k, "svi"].outcome.elbo for k in sizes})
     if folds:
-        table["held_out"] = [held_out_log_likelihood(job, k, folds, options.n_starts) for k in sizes]
+        table["held_out"] = [
+            held_out_log_likelihood(job, k, folds, options.n_starts) for k in sizes
+        ]
     if options.bootstrap:
         table["bootstrap_p"] = pd.Series(
             {
-                k: bootstrap_test(job, fits[j, "em"], fits[k, "em"], options.bootstrap, options.n_starts)
+                k: bootstrap_test(
+                    job, fits[j, "em"], fits[k, "em"], options.bootstrap, options.n_starts
+                )
                 for j, k in pairwise(sizes)
             }
         )

@@ -59,7 +59,7 @@ def fit_svi(job: Job, n_components: int) -> Outcome:
             final = _descend(job, model, posterior, start)
             if retraced:
                 # Rounding can tip a start that lay between two optima.
-                margin = same_optimum(screened.value, job.patterns.n_rows)
+                margin = same_optimum(job, screened.value)
                 if float(final.values[0]) < screened.value - margin:
                     final = _descend(job, model, posterior, screened.point)
         return _outcome(job, posterior, final, n_starts, n_best)

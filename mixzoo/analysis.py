@@ -78,7 +78,9 @@ def select(
     return Selection(result, models)
 
 
-def compare(first: Mixture, second: Mixture, X: Any, labels: Any = None, sample_weight: Any = None) -> Comparison:
+def compare(
+    first: Mixture, second: Mixture, X: Any, labels: Any = None, sample_weight: Any = None
+) -> Comparison:
     """Compare two fitted models, usually EM's and SVI's, on the rows of ``X``."""
     fits = first.result_on(), second.result_on()
     source = first.source(X, sample_weight)
@@ -86,7 +88,11 @@ def compare(first: Mixture, second: Mixture, X: Any, labels: Any = None, sample_
     comparison = Comparison(*fits, sample)
     label, given = source.options.label, None
     if labels is not None:
-        given = label_groups(sheet_of(pd.DataFrame({"label": np.asarray(labels)}), source.options), "label", source.options.day_first)
+        given = label_groups(
+            sheet_of(pd.DataFrame({"label": np.asarray(labels)}), source.options),
+            "label",
+            source.options.day_first,
+        )
         if len(given) != (n_rows := sum(map(len, source.sheets()))):
             raise InputError(f"there are {len(given)} labels for {n_rows} rows")
     passed = 0
@@ -96,7 +102,9 @@ def compare(first: Mixture, second: Mixture, X: Any, labels: Any = None, sample_
         groups = None if given is None else given[passed : passed + len(sheet)]
         if groups is None and label is not None:
             groups = label_groups(sheet, label, source.options.day_first)
-        for name, side in zip(comparison.names, assigned, strict=True) if groups is not None else ():
+        for name, side in (
+            zip(comparison.names, assigned, strict=True) if groups is not None else ()
+        ):
             confusion = comparison.confusions.setdefault(name, Confusion(fits[0].n_components))
             confusion.add(groups, side.clusters, table.frequency)
         passed += len(sheet)

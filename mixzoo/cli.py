@@ -51,7 +51,9 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("model", type=Path, help="a run's folder, or a saved model")
     predict.add_argument("data", type=Path, help="the rows to assign")
     predict.add_argument("--out", type=Path, help="the CSV to write (default: DATA_scored.csv)")
-    predict.add_argument("--method", choices=["em", "svi"], help="which of a run's models (default: em)")
+    predict.add_argument(
+        "--method", choices=["em", "svi"], help="which of a run's models (default: em)"
+    )
 
     for command in (train, predict):
         command.add_argument(

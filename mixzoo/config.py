@@ -12,7 +12,13 @@ from pydantic import BaseModel, BeforeValidator, Field, NonNegativeFloat, Valida
 from mixzoo.data.errors import InputError, suggestion
 from mixzoo.data.options import DataOptions, Section, Text, as_list
 from mixzoo.inference.selection import SelectionOptions
-from mixzoo.inference.settings import DEFAULT_COMPONENTS, MAX_COMPONENTS, Components, Method, Settings
+from mixzoo.inference.settings import (
+    DEFAULT_COMPONENTS,
+    MAX_COMPONENTS,
+    Components,
+    Method,
+    Settings,
+)
 
 S = TypeVar("S", bound=BaseModel)
 
@@ -70,7 +76,10 @@ def validated(section: type[S], values: Mapping[str, Any]) -> S:
             hint = f"did you mean {homes[0]!r}?" if at_home else suggestion(key, keys)
             raise InputError(f"unknown key {'.'.join(path)!r}; {hint}")
         inner = known.model_fields[key].annotation
-        if not (isinstance(inner, type) and issubclass(inner, BaseModel)) or key == first["loc"][-1]:
+        if (
+            not (isinstance(inner, type) and issubclass(inner, BaseModel))
+            or key == first["loc"][-1]
+        ):
             break
         known = inner  # type: ignore[assignment]
     # A value that may have several types fails once for each.

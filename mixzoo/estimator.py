@@ -133,24 +133,32 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
         job = Job(schema, patterns, options.prior, settings, seed, largest)
         return job, source, options.n_components
 
-    def predict(self, X: Any, sample: bool = False, random_state: RandomState = None) -> NDArray[np.int64]:
+    def predict(
+        self, X: Any, sample: bool = False, random_state: RandomState = None
+    ) -> NDArray[np.int64]:
         """Each row's likeliest cluster or, with ``sample``, a draw from its probabilities."""
         scorer = Scorer(self._result)
         rng = np.random.default_rng(self._seed_of_draws(random_state))
         chunks = scorer.chunks(self._tables(X))
-        return np.concatenate([scorer.assign(rows, _seed(rng) if sample else None) for rows in chunks])
+        return np.concatenate(
+            [scorer.assign(rows, _seed(rng) if sample else None) for rows in chunks]
+        )
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> NDArray[np.int64]:
         return self.fit(X, sample_weight=sample_weight).predict(X)
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         scorer = Scorer(self._result)
-        return np.concatenate([scorer.probabilities(rows) for rows in scorer.chunks(self._tables(X))])
+        return np.concatenate(
+            [scorer.probabilities(rows) for rows in scorer.chunks(self._tables(X))]
+        )
 
     def score_samples(self, X: Any) -> NDArray[np.float64]:
         """The log-likelihood of each row."""
         scorer = Scorer(self._result)
-        return np.concatenate([scorer.log_likelihoods(rows) for rows in scorer.chunks(self._tables(X))])
+        return np.concatenate(
+            [scorer.log_likelihoods(rows) for rows in scorer.chunks(self._tables(X))]
+        )
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-likelihood of a row."""
@@ -184,7 +192,11 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
     def settings_to_save(self) -> dict[str, Any]:
         options = {k: v for k, v in (self.data_options or {}).items() if k not in _NOT_FOR_NEW_DATA}
         seed = self.random_state if isinstance(self.random_state, int | np.integer) else None
-        changed = {"random_state": seed, "device": str(self.device), "data_options": options or None}
+        changed = {
+            "random_state": seed,
+            "device": str(self.device),
+            "data_options": options or None,
+        }
         settings: dict[str, Any] = self.get_params() | changed
         return settings
 
@@ -304,7 +316,9 @@ def load(path: str | os.PathLike[str], method: Method | None = None) -> Mixture:
     """Open a saved model, or the selected model of a run's folder."""
     file = Path(path)
     if file.is_dir():
-        models = [file / f"{name}{saved.SUFFIX}" for name in ([method] if method else ["em", "svi"])]
+        models = [
+            file / f"{name}{saved.SUFFIX}" for name in ([method] if method else ["em", "svi"])
+        ]
         file = next((model for model in models if model.is_file()), models[0])
     fit, settings = saved.read_model(file)
     model = Mixture(**settings)

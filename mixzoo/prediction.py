@@ -41,4 +41,6 @@ def predict(
             keys = row_keys(source, sheet)
             append_csv(draft, assignment_columns(keys, {"": scorer.assigned(table)}))
             n_rows += len(sheet)
-    print(f"Scored {n_rows:,} rows with the {fit.method.upper()} model of {fit.n_components} clusters: {out}")
+    print(
+        f"Scored {n_rows:,} rows with the {fit.method.upper()} model of {fit.n_components} clusters: {out}"
+    )

@@ -44,7 +44,9 @@ def choose_folder(out: Path | None, name: str, overwrite: bool, resume: bool) ->
         raise InputError(f"{out} is a file; --out names a folder")
     taken = [name for name in RESULTS if (out / name).exists()]
     if taken and not overwrite:
-        raise InputError(f"{out} already holds {taken[0]}; choose another --out, or add --overwrite")
+        raise InputError(
+            f"{out} already holds {taken[0]}; choose another --out, or add --overwrite"
+        )
     if checkpoint_of(out).exists() and not (resume or overwrite):
         raise InputError(f"a run into {out} was interrupted; add --resume, or --overwrite")
     return out
@@ -66,7 +68,9 @@ def identity(config: Config, schema: Schema, patterns: Patterns) -> dict[str, st
         for array in (*part.blocks, part.frequency):
             digest.update(array.data)
     free = {"progress", "checkpoint_seconds", "device"}
-    settings = config.model_dump(mode="json", exclude={"data": True, "output": True, "inference": free})
+    settings = config.model_dump(
+        mode="json", exclude={"data": True, "output": True, "inference": free}
+    )
     return {"the data": digest.hexdigest(), "the version of mixzoo": __version__} | {
         f"{section}.{key}": json.dumps(value)
         for section, values in settings.items()

@@ -29,7 +29,9 @@ def row_keys(source: Source, sheet: Sheet) -> pd.DataFrame:
         column = sheet.frame[sheet.find(name)]
         if column.dtype == object:  # a workbook's cells
             column = column.map(spell, na_action="ignore")
-        keys[source.first.find(name)] = column.to_numpy() if column.dtype.kind in "iuf" else column.astype("string").array
+        keys[source.first.find(name)] = (
+            column.to_numpy() if column.dtype.kind in "iuf" else column.astype("string").array
+        )
     return keys
 
 

@@ -45,7 +45,14 @@ def train(config: Config, name: str, out: Path | None, overwrite: bool, resume: 
         states = workers.gather(states)[0]
         checkpoint = Checkpoint(path, identity, inference.checkpoint_seconds, states)
         job = Job(
-            schema, patterns, config.model.prior, inference, inference.seed, max(sizes), workers, checkpoint
+            schema,
+            patterns,
+            config.model.prior,
+            inference,
+            inference.seed,
+            max(sizes),
+            workers,
+            checkpoint,
         )
         try:
             result = sweep(job, sizes, inference.methods, config.selection)
@@ -71,4 +78,6 @@ def train(config: Config, name: str, out: Path | None, overwrite: bool, resume: 
     run_folder.remove_stale(folder, written)
     path.unlink(missing_ok=True)
     print(terminal.describe_run(run))
-    print(f"\nResults are in {folder}" + (f"; open {folder / 'report.html'}" * config.output.report))
+    print(
+        f"\nResults are in {folder}" + (f"; open {folder / 'report.html'}" * config.output.report)
+    )

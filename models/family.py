@@ -54,7 +54,9 @@ class Family(ABC):
     ) -> None:
         self.n_columns, self.n_levels, self.device = n_columns, n_levels, torch.device(device)
         for key in given.keys() - self.defaults.keys():
-            raise InputError(f"the {self.name} prior has no {key!r}; {suggestion(key, self.defaults)}")
+            raise InputError(
+                f"the {self.name} prior has no {key!r}; {suggestion(key, self.defaults)}"
+            )
         self.constants = {}  # each [D]
         for key, value in {**self.defaults, **given}.items():
             try:

@@ -107,7 +107,8 @@ class Gaussian(Family):
 
     def advice(self, values: Block, membership: Tensor, theta: Tensor) -> dict[int, str]:
         mean, variance = theta.unbind(-1)
-        held = (variance <= 1.01 * self.least_variance(mean)).any(0)
+        held = variance <= 1.01 * self.least_variance(mean)
+        held = (held & (membership.sum(1, keepdim=True) > 0.5)).any(0)
         varied = np.fmax.reduce(values) > np.fmin.reduce(values)
         return {
             column: "has a cluster that sits on a single value, so its variance is held at the "

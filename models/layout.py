@@ -35,7 +35,9 @@ class Layout:
     def for_schema(cls, schema: Schema, patterns: Patterns, prior: Prior) -> "Layout":
         """The schema's families, with priors on the scale of the data unless ``prior`` says."""
         for key in prior.keys() - {"weights", *FAMILIES}:
-            raise InputError(f"model.prior has no {key!r}; {suggestion(key, ['weights', *FAMILIES])}")
+            raise InputError(
+                f"model.prior has no {key!r}; {suggestion(key, ['weights', *FAMILIES])}"
+            )
         families = []
         for index, group in enumerate(schema.groups):
             family, settings = FAMILIES[group[0].family], {}
@@ -137,7 +139,9 @@ class Layout:
         olds = [None] * len(self.families) if previous is None else self.split(previous)[1]
         thetas = [
             family.maximize(*sums, old)
-            for family, sums, old in zip(self.families, self.by_family(statistics), olds, strict=True)
+            for family, sums, old in zip(
+                self.families, self.by_family(statistics), olds, strict=True
+            )
         ]
         return join_state(counts / counts.sum(-1, keepdim=True), thetas)
 

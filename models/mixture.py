@@ -36,7 +36,9 @@ class MixtureModel:
     def __call__(self, data: Rows | Tensor | None = None, n_rows: int = 1) -> Tensor:
         weights = pyro.sample("weights", dist.Dirichlet(self.weight_concentration))  # [K]
         thetas = [self.sample_theta(family) for family in self.layout.families]  # each [K, D, W]
-        return self.sample_rows(weights, thetas, None if data is None else self.encode(data), n_rows)
+        return self.sample_rows(
+            weights, thetas, None if data is None else self.encode(data), n_rows
+        )
 
     def sample_theta(self, family: Family) -> Tensor:
         shape = (self.n_components, family.n_columns)

@@ -9,6 +9,8 @@ from mixzoo.data.table import Table
 from mixzoo.models.layout import Layout
 from mixzoo.models.rows import Rows
 
+_TRIES = 6
+
 
 class Seeder:
     """Each component starts as a blend of one seed row and a random average of the pilot rows."""
@@ -26,22 +28,29 @@ class Seeder:
 
     def draw(self, n_starts: int, n_components: int, rng: np.random.Generator) -> Tensor:
         """Parameters [S, K, P]."""
-        starts = np.arange(n_starts)
+        starts, shape = np.arange(n_starts), (n_starts, n_components)
         # Unequal averages keep components apart even when their seeds are the same row.
-        blends = rng.exponential(size=(n_starts, n_components, self.size)) ** 2
+        blends = rng.exponential(size=(*shape, self.size)) ** 2
         blends /= blends.sum(axis=-1, keepdims=True)
-        pull = rng.uniform(0.1, 0.6, size=n_starts)
-        blends *= (1 - pull)[:, None, None]
+        weights = np.ones(shape)
+        pull = np.exp(rng.uniform(np.log(0.03), np.log(0.4), size=(n_starts, 1))) * weights
+        # Every third start looks for small clusters: it has uneven weights, and stays near its seeds.
+        uneven = starts % 3 == 2
+        weights[uneven] = rng.exponential(size=shape)[uneven] ** 2 + 0.01
+        pull[uneven] = rng.uniform(0.4, 0.9, size=shape)[uneven]
+        blends *= 1 - pull[..., None]
+
         nearest = np.ones((n_starts, self.size))
         for component in range(n_components):
-            chances = nearest.cumsum(axis=1)
-            seeds = (chances < rng.random((n_starts, 1)) * chances[:, -1:]).sum(axis=1)
-            blends[starts, component, seeds] += pull
-            distance = self.distance[seeds]
-            nearest = np.minimum(nearest, distance) if component else distance
-        # Every third start has uneven weights, which is how small clusters get found.
-        blends[2::3] *= rng.exponential(size=(len(blends[2::3]), n_components, 1)) + 0.01
-        return self._fit(blends)
+            chances = nearest.cumsum(axis=1)[:, None]
+            tried = (chances < rng.random((n_starts, _TRIES, 1)) * chances[..., -1:]).sum(axis=-1)
+            after = self.distance[tried]  # [S, tries, n]
+            after = np.minimum(nearest[:, None], after) if component else after
+            # Every other start keeps the try that leaves the rows nearest to some seed.
+            kept = after.sum(axis=-1).argmin(axis=1) * (starts % 2 == 0) * ~uneven * (component > 0)
+            blends[starts, component, tried[starts, kept]] += pull[:, component]
+            nearest = after[starts, kept]
+        return self._fit(blends * weights[..., None])
 
     def _fit(self, blends: NDArray[np.float64]) -> Tensor:
         weights = torch.from_numpy(blends).to(self.rows.layout.device)

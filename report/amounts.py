@@ -46,7 +46,9 @@ def plot_histogram(
     name = _column(fit, column)
     ax, view = canvas(ax, 3.6), histogram(fit, name, step)
     widths = np.diff(view.edges)
-    ax.bar(view.edges[:-1], view.heights, widths, align="edge", color=_blend(view), ec="white", lw=0.4)
+    ax.bar(
+        view.edges[:-1], view.heights, widths, align="edge", color=_blend(view), ec="white", lw=0.4
+    )
     few = fit.column(name).kind == "count" and len(view.grid) <= 40
     for k, colour in enumerate(cluster_colours(fit.n_components)):
         weight = f" ({fit.weights[k]:.0%})" if step is None else ""
@@ -111,7 +113,15 @@ def animate(
         frame = Image.fromarray(np.asarray(screen.buffer_rgba())).convert("RGB")  # type: ignore[no-untyped-call]
         frames.append(frame.quantize(128, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE))
     file, durations = io.BytesIO(), [300] * (len(frames) - 1) + [2000]
-    frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0, optimize=False)
+    frames[0].save(
+        file,
+        "GIF",
+        save_all=True,
+        append_images=frames[1:],
+        duration=durations,
+        loop=0,
+        optimize=False,
+    )
     return Animation(file.getvalue())
 
 

@@ -15,7 +15,9 @@ _NUMBER = r"^[+-]?[0-9]+(\.[0-9]+)?$"
 
 def append_csv(path: Path, table: pd.DataFrame) -> None:
     """Add rows to a file, under a header if the file is new."""
-    columns = [_as_text(pa.array(table.iloc[:, j], from_pandas=True)) for j in range(table.shape[1])]
+    columns = [
+        _as_text(pa.array(table.iloc[:, j], from_pandas=True)) for j in range(table.shape[1])
+    ]
     with path.open("ab") as file:
         if not file.tell():
             header = io.StringIO()

@@ -42,7 +42,11 @@ def plot_selection(selection: Selected | Sweep, ax: Axes | None = None) -> Axes:
                 zorder=2 + chosen,
             )
     ax.axvline(sweep.selected, color=FAINT, lw=8, zorder=0)
-    ax.set(xlabel="number of clusters, K", ylabel="lower is better", xticks=table.index[:: 1 + len(table) // 20])
+    ax.set(
+        xlabel="number of clusters, K",
+        ylabel="lower is better",
+        xticks=table.index[:: 1 + len(table) // 20],
+    )
     ax.ticklabel_format(axis="y", useOffset=False, style="plain")
     ax.legend(frameon=False, fontsize=9, loc="upper left", bbox_to_anchor=(1, 1))
     return finish(ax)
@@ -83,5 +87,8 @@ def plot_comparison(comparison: Comparison, ax: Axes | None = None) -> Axes:
     ax.plot(ends, ends, color=FAINT, zorder=1)
     if max(-ends[0], ends[1]) > 20:  # rates and variances beside probabilities
         ax.set(xscale="symlog", yscale="symlog")
-    ax.set(xlabel=f"{comparison.names[0].upper()} estimate", ylabel=f"{comparison.names[1].upper()} estimate")
+    ax.set(
+        xlabel=f"{comparison.names[0].upper()} estimate",
+        ylabel=f"{comparison.names[1].upper()} estimate",
+    )
     return finish(ax)

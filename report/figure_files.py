@@ -40,8 +40,15 @@ def write_figures(folder: Path, run: Run) -> list[FigureFile]:
         keep(section, folder / f"{name}.png", caption)
 
     if fit.schema.image_shape:
-        draw("data", "sample_images", partial(images.plot_sample_images, fit), "Some of the inputs.")
-        draw("clusters", "mean_images", partial(images.plot_mean_images, fit), "Each cluster's mean image.")
+        draw(
+            "data", "sample_images", partial(images.plot_sample_images, fit), "Some of the inputs."
+        )
+        draw(
+            "clusters",
+            "mean_images",
+            partial(images.plot_mean_images, fit),
+            "Each cluster's mean image.",
+        )
         caption = "The members that each cluster explains best and worst, in a sample of the rows."
         draw("clusters", "typical_images", partial(images.plot_typical_images, fit), caption)
     else:
@@ -68,17 +75,28 @@ def write_figures(folder: Path, run: Run) -> list[FigureFile]:
             "Dots are the real data, and the band holds 95% of the data sets drawn from the model. "
             f"The most surprising of {len(run.checks.predictive)} statistics come first."
         )
-        draw("checks", "predictive_check", partial(diagnostics.plot_predictive, run.checks), caption)
+        draw(
+            "checks", "predictive_check", partial(diagnostics.plot_predictive, run.checks), caption
+        )
     if run.comparison is not None:
         caption = "Each dot is a parameter, in its cluster's colour. On the line the methods agree."
-        draw("comparison", "em_against_svi", partial(diagnostics.plot_comparison, run.comparison), caption)
+        draw(
+            "comparison",
+            "em_against_svi",
+            partial(diagnostics.plot_comparison, run.comparison),
+            caption,
+        )
     for one in run.sweep.chosen:
         plot = partial(convergence.plot_convergence, one)
         if one.method == "em":
-            caption = "EM's log-likelihood, and Q: the same with each row's cluster counted as data."
+            caption = (
+                "EM's log-likelihood, and Q: the same with each row's cluster counted as data."
+            )
             draw("steps", "em_log_likelihood", plot, caption)
         else:
             draw("steps", "svi_loss", plot, "SVI's loss, which is the negative ELBO.")
             plot = partial(convergence.plot_gradient_norms, one)
-            draw("steps", "svi_gradient_norms", plot, "The size of each parameter's gradient in SVI.")
+            draw(
+                "steps", "svi_gradient_norms", plot, "The size of each parameter's gradient in SVI."
+            )
     return written

@@ -33,7 +33,10 @@ def plot_mean_images(
 ) -> Axes:
     """Each cluster's mean image."""
     fit = fit_of(model)
-    means, colours = cluster_means(fit).to_numpy()[:_MOST_CLUSTERS], cluster_colours(fit.n_components)
+    means, colours = (
+        cluster_means(fit).to_numpy()[:_MOST_CLUSTERS],
+        cluster_colours(fit.n_components),
+    )
     tiles = [(*divmod(k, 5), mean, colours[k]) for k, mean in enumerate(means)]
     ax, (down, across) = _mosaic(ax, fit, shape, tiles, 0.2, gap=0.2)
     for k, (row, column, _, _) in enumerate(tiles):
@@ -47,7 +50,10 @@ def plot_typical_images(
 ) -> Axes:
     """Each cluster's most and least likely members."""
     fit, count = fit_of(model, X), 5
-    members, colours = example_rows(fit, count)[1][:_MOST_CLUSTERS], cluster_colours(fit.n_components)
+    members, colours = (
+        example_rows(fit, count)[1][:_MOST_CLUSTERS],
+        cluster_colours(fit.n_components),
+    )
     tiles = [
         (k, side * (count + 1) + n, row, colours[k])
         for k, ends in enumerate(members)
@@ -55,8 +61,12 @@ def plot_typical_images(
         for n, row in enumerate(rows)
     ]
     ax, (down, across) = _mosaic(ax, fit, shape, tiles, 0.3)
-    ax.set_yticks((np.arange(len(members)) + 0.5) * down, [f"cluster {k}" for k in range(len(members))])
-    ax.set_xticks(np.array([count / 2, 1.5 * count + 1]) * across, ["most typical", "least typical"])
+    ax.set_yticks(
+        (np.arange(len(members)) + 0.5) * down, [f"cluster {k}" for k in range(len(members))]
+    )
+    ax.set_xticks(
+        np.array([count / 2, 1.5 * count + 1]) * across, ["most typical", "least typical"]
+    )
     ax.tick_params(length=0, labeltop=True, labelbottom=False)
     return finish(ax, frame=False)
 

@@ -25,9 +25,15 @@ _CJK_FROM = 0x2E80
 def _templates() -> jinja2.Environment:
     loader = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
     environment = jinja2.Environment(
-        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=loader,
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
-    environment.filters["embedded"] = lambda path: _data_url(f"image/{path.suffix[1:]}", path.read_bytes())
+    environment.filters["embedded"] = lambda path: _data_url(
+        f"image/{path.suffix[1:]}", path.read_bytes()
+    )
     return environment
 
 
@@ -50,7 +56,11 @@ def write_report(folder: Path, run: Run) -> None:
         "goodness": tables.goodness_in_words(run.checks.goodness),
         "classification": _square(run.checks.classification, "assigned to", "cluster", ".3f"),
         "residuals": None,
-        "parameters": {one.method: tables.parameter_table(one, most_rows) for one in run.sweep.chosen if most_rows},
+        "parameters": {
+            one.method: tables.parameter_table(one, most_rows)
+            for one in run.sweep.chosen
+            if most_rows
+        },
         "all_parameters": fit.theta.shape[1] <= most_rows,
         "confusions": [
             (one.method, run.confusions[one].accuracy, _confusion(run, one))
@@ -64,7 +74,9 @@ def write_report(folder: Path, run: Run) -> None:
     if comparison is not None:
         context["cross_table"] = _square(comparison.cross_table, "EM", "SVI", ",")
         context["disputed"] = comparison.disagreements.apply(
-            lambda c: c.map(lambda v: tables.shown(v, ".3f" if str(c.name).endswith("_probability") else ""))
+            lambda c: c.map(
+                lambda v: tables.shown(v, ".3f" if str(c.name).endswith("_probability") else "")
+            )
         )
         context["side_by_side"] = _side_by_side(comparison.parameters)
     template = _templates().get_template("report.html")

@@ -75,7 +75,9 @@ def _answer_by_answer(
     for item in items:
         chances = fit.level_probabilities(item.name)[:size]
         if item.kind == "binary":
-            lines.append((f"{as_typed(item.name, 32)}: {as_typed(item.levels[1], 14)}", chances[:, 1]))
+            lines.append(
+                (f"{as_typed(item.name, 32)}: {as_typed(item.levels[1], 14)}", chances[:, 1])
+            )
             continue
         lines.append((as_typed(item.name, 40), None))
         kept = np.sort(np.argsort(-chances.max(axis=0), kind="stable")[:_MOST_LEVELS])
@@ -125,6 +127,8 @@ def _on_one_scale(
     ax.set_ylim(len(items) - 0.5, -0.5)
     ax.set_yticks(range(len(items)), [as_typed(item.name, 36, 2) for item in items], fontsize=9)
     places = [k + (level + 0.44) * step for k in range(size) for level in range(len(levels))]
-    ax.set_xticks(places, [as_typed(n, 24) for n in levels] * size, fontsize=7.5, rotation=90 * wordy)
+    ax.set_xticks(
+        places, [as_typed(n, 24) for n in levels] * size, fontsize=7.5, rotation=90 * wordy
+    )
     ax.set_xlabel(f"answers; a bar of full height is {chances.max():.0%}", fontsize=9)
     return ax, boxes

@@ -27,7 +27,12 @@ TITLES = {
     "held_out": "held-out log-likelihood",
     "bootstrap_p": "bootstrap p",
 }
-_FORMATS = {"n_parameters": ",", "relative_entropy": ".3f", "smallest_cluster": ".1%", "bootstrap_p": ".3f"}
+_FORMATS = {
+    "n_parameters": ",",
+    "relative_entropy": ".3f",
+    "smallest_cluster": ".1%",
+    "bootstrap_p": ".3f",
+}
 
 
 def shown(value: Any, spec: str) -> str:
@@ -69,7 +74,9 @@ def methods_table(run: Run) -> pd.DataFrame:
         "per row": lambda fit: f"{fit.outcome.log_likelihood / fit.n_rows:,.4f}",
         "BIC": lambda fit: f"{fit_statistics(fit)['bic']:,.3f}",
         "ELBO": lambda fit: shown(fit.outcome.elbo, ",.3f"),
-        "accuracy": lambda fit: shown(fit in run.confusions and run.confusions[fit].accuracy or None, ".4f"),
+        "accuracy": lambda fit: shown(
+            fit in run.confusions and run.confusions[fit].accuracy or None, ".4f"
+        ),
         "starts at the best": lambda fit: f"{fit.outcome.n_best}/{fit.outcome.n_starts}",
         "steps": lambda fit: f"{fit.n_steps:,}",
         "seconds": lambda fit: f"{fit.seconds:.2f}",

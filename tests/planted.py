@@ -54,7 +54,10 @@ def planted(family, n_rows=400, seed=0, gaps=0.0):
     rng, case = np.random.default_rng(seed), CASES[family]
     z = rng.choice(2, n_rows, p=WEIGHTS)
     draws = np.array(
-        [[case.distribution(*own).rvs(size=n_rows, random_state=rng) for own in k] for k in case.theta]
+        [
+            [case.distribution(*own).rvs(size=n_rows, random_state=rng) for own in k]
+            for k in case.theta
+        ]
     )
     frame = pd.DataFrame(draws[z, :, np.arange(n_rows)]).add_prefix(family[0])
     return frame.mask(rng.random(frame.shape) < gaps) if gaps else frame

@@ -75,7 +75,10 @@ def test_earlier_results_are_kept(train, refusal, data):
     assert sorted(path.name for path in Path("runs").iterdir()) == ["data", "data-2"]
     assert "--overwrite" in refusal(*arguments, "--out", "runs/data")
     Path("runs/data/mine.txt").write_text("mine")
-    assert main([*arguments, "--out", "runs/data", "--overwrite", "--set", "inference.methods=em"]) == 0
+    assert (
+        main([*arguments, "--out", "runs/data", "--overwrite", "--set", "inference.methods=em"])
+        == 0
+    )
     assert Path("runs/data/mine.txt").exists()
     assert not Path("runs/data/svi.mixzoo").exists()
 
@@ -125,7 +128,11 @@ def test_a_mistake_gets_one_line(refusal, data, arguments, message):
 def test_paths_are_relative_to_the_config_and_answers_stay_text(tmp_path):
     (tmp_path / "c.yaml").write_text("data: {path: a.csv, missing: [no, 99], columns: [On, 2024]}")
     data = read_config(str(tmp_path / "c.yaml")).data
-    assert (data.path, data.missing, data.columns) == (tmp_path / "a.csv", ("no", "99"), ["On", "2024"])
+    assert (data.path, data.missing, data.columns) == (
+        tmp_path / "a.csv",
+        ("no", "99"),
+        ["On", "2024"],
+    )
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -132,7 +132,9 @@ def test_svi_takes_initial_values_and_a_number_of_steps():
 def test_adam_reaches_the_natural_gradient_optimum():
     data = planted("gaussian", 200)
     natural = Mixture(random_state=0, n_init=1).fit(data)
-    adam = clone(natural).set_params(optimizer="adam", learning_rate=0.1, betas=(0.9, 0.99)).fit(data)
+    adam = (
+        clone(natural).set_params(optimizer="adam", learning_rate=0.1, betas=(0.9, 0.99)).fit(data)
+    )
     assert adam.converged_
     assert adam.elbo_ == pytest.approx(natural.elbo_, abs=1.5)
 

@@ -52,7 +52,9 @@ def test_a_family_for_each_column(method, n_rows):
 @methods
 def test_planted_parameters_are_recovered(family, method):
     model = fitted(family, planted(family, 20_000, gaps=0.05), method, n_init=1)
-    truth = np.concatenate([[w, *sum(k, [])] for w, k in zip(WEIGHTS, CASES[family].theta, strict=True)])
+    truth = np.concatenate(
+        [[w, *sum(k, [])] for w, k in zip(WEIGHTS, CASES[family].theta, strict=True)]
+    )
     table = model.parameters_
     np.testing.assert_allclose(table.estimate, truth, rtol=0.12, atol=0.02)
     assert (abs(table.estimate - truth) < 4 * table.sd).all()

@@ -22,7 +22,9 @@ def test_both_products(seed, dtype, error, device):
         lambda: rng.normal(size=(n_rows, 3)),
     ]
     pieces = [kinds[kind]() for kind in rng.integers(3, size=rng.integers(1, 5))]
-    dense = np.hstack([np.ones((n_rows, 1)), *(scipy.sparse.csr_array(p).toarray() for p in pieces)])
+    dense = np.hstack(
+        [np.ones((n_rows, 1)), *(scipy.sparse.csr_array(p).toarray() for p in pieces)]
+    )
     features = Features(pieces, torch.device(device))
     for product, matrix in ((features.scores, dense.T), (features.sums, dense)):
         left = rng.normal(size=(5, len(matrix)))

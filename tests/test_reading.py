@@ -99,13 +99,23 @@ VARIANTS = {
     "row names": SURVEY.to_csv(),
     "r's write.table": SURVEY.to_csv(sep="\t").lstrip("\t"),
     "floats": SURVEY.astype({"mood": float, "visits": float}).to_csv(index=False),
-    "question row": [LINES[0], "Your number,Do you smoke?,Any pets?,Mood now,How often?,How tall?", *LINES[1:]],
+    "question row": [
+        LINES[0],
+        "Your number,Do you smoke?,Any pets?,Mood now,How often?,How tall?",
+        *LINES[1:],
+    ],
     "note": [*LINES, "Source: our panel"],
     "note after a gap": [*LINES, "", "Confidential"],
     "total": [*LINES, f"Total,,,,{SURVEY.visits.sum()},"],
     "bare total": [*LINES, f",,,,{SURVEY.visits.sum()},{SURVEY.height.sum():.1f}"],
     "second table": [*LINES, "", "group,share,of,all,the,rows", "1,2,3,4,5,6", "2,3,4,5,6,7"],
-    "second table of years": [*LINES, "", ",,,2015,2016,", "Mean visits,,,4,5,", "Mean mood,,,1,2,"],
+    "second table of years": [
+        *LINES,
+        "",
+        ",,,2015,2016,",
+        "Mean visits,,,4,5,",
+        "Mean mood,,,1,2,",
+    ],
     "same header again": [*LINES, "", *LINES[:4]],
 }
 
@@ -119,7 +129,9 @@ def test_a_messy_file_reads_as_the_clean_one(file, name):
 
 def test_other_formats_and_bundles(file, tmp_path):
     notes = [[], ["* estimated"], [], [None, 2015, 2016], ["Mean", 3, 4]]
-    assert "rows 65 to 68" in assert_is_the_survey(file(workbook(SURVEY, [["Title"], []], notes), "a.xlsx"))
+    assert "rows 65 to 68" in assert_is_the_survey(
+        file(workbook(SURVEY, [["Title"], []], notes), "a.xlsx")
+    )
     assert "not 'Sheet'" in assert_is_the_survey(file(workbook(cover=True), "b.xlsx"))
     assert_is_the_survey(tmp_path / "b.xlsx", sheet="wave 1")
     assert_is_the_survey(file(SURVEY.to_parquet(), "c.parquet"))
@@ -136,7 +148,9 @@ def test_other_formats_and_bundles(file, tmp_path):
     assert read(tmp_path / "x.npy")[1].numbers().sum() == SURVEY.visits.sum()
 
 
-@pytest.mark.parametrize(("encoding", "word"), [("cp1252", "Café"), ("shift_jis", "喫茶"), ("utf-16", "Café")])
+@pytest.mark.parametrize(
+    ("encoding", "word"), [("cp1252", "Café"), ("shift_jis", "喫茶"), ("utf-16", "Café")]
+)
 def test_an_encoding_is_never_guessed(file, encoding, word):
     path = file(CSV.replace("Café", word).encode(encoding))
     with pytest.raises(InputError, match=r"data\.encoding.*cp1252.*Shift JIS"):
@@ -213,7 +227,12 @@ def test_a_bad_cell_is_named(file, row, family, message):
 @pytest.mark.parametrize(
     ("content", "name", "options", "message"),
     [
-        ("q,n\na,1\nb,1.5\n", "a.csv", {"frequency": "n"}, "row 3, column 'n': '1.5' is not a freq"),
+        (
+            "q,n\na,1\nb,1.5\n",
+            "a.csv",
+            {"frequency": "n"},
+            "row 3, column 'n': '1.5' is not a freq",
+        ),
         ("q,n\na,1\nb,\n", "a.csv", {"frequency": "n"}, "row 3, column 'n'"),
         ("q;n\n827;1\n1.704;2\n9;2", "a.csv", {}, "'1.704' could be thousands.*data.decimal"),
         ("q,q\n1,2\n", "a.csv", {}, "2 columns named 'q'"),
@@ -251,7 +270,9 @@ def test_idx_images_with_a_threshold(file):
     assert (schema.image_shape, table.numbers().tolist()) == ((1, 2), [[0, 1], [1, 1]])
 
 
-@pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y %H:%M", "%d %b %Y", '"%B %d, %Y"'])
+@pytest.mark.parametrize(
+    "spelling", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y %H:%M", "%d %b %Y", '"%B %d, %Y"']
+)
 def test_dates_become_weekdays(file, spelling):
     days = pd.date_range("2016-04-01", periods=20)
     sheet = Source(file(["day,n", *(f"{day:{spelling}},1" for day in days)])).first

@@ -96,7 +96,9 @@ def test_the_bridge_sums(bridges):
     assert bridges.sum(axis=0).tolist() == [648_549, 1_081_178, 1_318_427, 920_355]
 
 
-@pytest.mark.parametrize(("k", "best"), [(1, -49212.100), (2, -20614.831), (3, -12199.128), (4, -8345.494)])
+@pytest.mark.parametrize(
+    ("k", "best"), [(1, -49212.100), (2, -20614.831), (3, -12199.128), (4, -8345.494)]
+)
 def test_the_bridge_under_poisson(bridges, k, best):
     with pytest.warns(FitWarning, match="overdispersed.*negative_binomial"):
         model = Mixture("poisson", k, method="em", random_state=0).fit(bridges[:, 0])

@@ -18,7 +18,12 @@ from mixzoo import InputError, Mixture, load, report
 from mixzoo.report.style import cluster_colours
 
 ROOT = Path(__file__).resolve().parents[1]
-NAMES = {"b0": "喫煙しますか", "c0": "<b>bold</b>", "p0": "$5 or $6_{", "g0": "<script>x()</script>"}
+NAMES = {
+    "b0": "喫煙しますか",
+    "c0": "<b>bold</b>",
+    "p0": "$5 or $6_{",
+    "g0": "<script>x()</script>",
+}
 
 
 @pytest.fixture(autouse=True)
@@ -95,7 +100,17 @@ def test_the_page_in_a_browser(train):
     data["group"] = np.where(data.b1 == 1, "<i>はい</i>", "$no$")
     data.to_csv("data.csv", index=False)
     # A missing glyph would warn, and warnings are errors here.
-    train("--data", "data.csv", "-k", "1-3", "--set", "data.label=group", "--set", "inference.n_init=3", report=True)
+    train(
+        "--data",
+        "data.csv",
+        "-k",
+        "1-3",
+        "--set",
+        "data.label=group",
+        "--set",
+        "inference.n_init=3",
+        report=True,
+    )
     with sync_playwright() as playwright:
         page, trouble = playwright.chromium.launch(executable_path=chromium).new_page(), []
         address = Path("out/report.html").resolve().as_uri()

@@ -45,7 +45,9 @@ def test_streamed_files_equal_memory_with_a_level_in_the_last(tmp_path, monkeypa
     assert len(list(streamed.result_.patterns)) > 1
     held = Mixture(FAMILIES, **settings).fit(data)
     assert_same(streamed, held)
-    np.testing.assert_allclose(streamed.predict_proba(tmp_path), held.predict_proba(data), atol=1e-6)
+    np.testing.assert_allclose(
+        streamed.predict_proba(tmp_path), held.predict_proba(data), atol=1e-6
+    )
     np.save(tmp_path / "counts.npy", counts := planted("poisson", 5000).to_numpy())
     one, other = (Mixture("poisson", **settings).fit(x) for x in (counts, tmp_path / "counts.npy"))
     assert_same(one, other)
@@ -75,7 +77,10 @@ def arguments(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     DATA[:1500].to_csv("data.csv", index=False)
     settings = {"data": {"path": "data.csv"}, "model": {"family": FAMILIES}}
-    settings |= {"inference": {"n_init": 2, "device": "cpu"}, "output": {"report": False, "intervals": False}}
+    settings |= {
+        "inference": {"n_init": 2, "device": "cpu"},
+        "output": {"report": False, "intervals": False},
+    }
     Path("run.yaml").write_text(json.dumps(settings))
     return ["--config", "run.yaml"]
 
@@ -91,7 +96,9 @@ def estimates(folder):
     return pd.read_csv(f"{folder}/parameters.csv")
 
 
-@pytest.mark.parametrize("extra", [[], ["--set", "inference.batch_size=701", "--set", "inference.methods=svi"]])
+@pytest.mark.parametrize(
+    "extra", [[], ["--set", "inference.batch_size=701", "--set", "inference.methods=svi"]]
+)
 def test_two_workers_equal_one(arguments, extra):
     done = torchrun(ROOT / "train.py", *arguments, *extra)
     assert done.returncode == 0, done.stderr

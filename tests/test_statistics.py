@@ -135,7 +135,9 @@ def test_batched_replicates_equal_separate_fits_and_keep_the_gaps():
     values, _ = resampling._refit(job, *resampling._shared(job, replicates), 2, 5, rng)
     for table, value in zip(replicates, values, strict=True):
         assert (table.frequency @ np.isnan(table.numbers())).tolist() == data.isna().sum().tolist()
-        alone = Mixture("bernoulli", method="em").fit(table.numbers(), sample_weight=table.frequency)
+        alone = Mixture("bernoulli", method="em").fit(
+            table.numbers(), sample_weight=table.frequency
+        )
         assert float(value) == pytest.approx(alone.log_likelihood_, abs=0.01)
 
 

@@ -1,0 +1,102 @@
+"""The data sets of the benchmarks. Synthetic clusters overlap, and are seeded."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+SHARED = Path(os.environ.get("MIXZOO_SHARED", Path(__file__).resolve().parents[2] / "shared/data"))
+FASHION = Path("/usr/share/datasets/fashion-mnist/train-images-idx3-ubyte.gz")
+MIXED = {"bernoulli": 10, "categorical": 10, "gaussian": 5}
+
+
+def clusters(rng, n_rows, k):
+    return rng.choice(k, n_rows, p=rng.dirichlet([5] * k))
+
+
+def draw_items(rng, z, chances):
+    """Level codes [N, D] from chances [K, D, L]."""
+    codes = np.zeros((len(z), chances.shape[1]), np.int8)
+    for d, ends in enumerate(chances.cumsum(-1).transpose(1, 2, 0)):
+        tickets = rng.random(len(z))
+        for end in ends[:-1]:
+            codes[:, d] += tickets > end[z]
+    return codes
+
+
+def items(n_rows, n_items=20, k=5, n_levels=5, seed=0):
+    rng = np.random.default_rng(seed)
+    chances = rng.dirichlet([2] * n_levels, (k, n_items))
+    return draw_items(rng, clusters(rng, n_rows, k), chances)
+
+
+def counts(n_rows, n_columns, k, seed=0):
+    rng = np.random.default_rng(seed)
+    return rng.poisson(rng.gamma(8, 0.5, (k, n_columns))[clusters(rng, n_rows, k)])
+
+
+def mixed(n_rows=100_000, k=5, seed=0):
+    rng = np.random.default_rng(seed)
+    z = clusters(rng, n_rows, k)
+    answers = [
+        draw_items(rng, z, rng.dirichlet([2] * n_levels, (k, MIXED[family])))
+        for family, n_levels in (("bernoulli", 2), ("categorical", 5))
+    ]
+    table = np.hstack([*answers, rng.normal(rng.normal(0, 0.7, (k, MIXED["gaussian"]))[z])])
+    return np.where(rng.random(table.shape) < 0.1, np.nan, table)
+
+
+def survey(name, n_items=None):
+    frame = pd.read_csv(SHARED / "surveys" / f"{name}.csv").iloc[:, :n_items]
+    codes = np.stack([pd.factorize(frame[name], sort=True)[0] for name in frame], axis=1)
+    return np.where(codes < 0, np.nan, codes) if (codes < 0).any() else codes
+
+
+def mnist(digits=None):
+    from mixzoo.data import load_mnist
+
+    return load_mnist(digits)[0]
+
+
+def fashion():
+    from mixzoo.data.images import read_idx
+
+    return (read_idx(FASHION).reshape(-1, 784) >= 128).astype(np.uint8)
+
+
+@dataclass(frozen=True)
+class Work:
+    title: str
+    data: Callable[[], np.ndarray]
+    family: str
+    k: int
+    peers: tuple[str, ...]
+    target: float
+    n_starts: int = 1
+    task: str = "em"  # or "svi", or "predict"
+    optimum: float | None = None  # where it is published
+
+
+LATENT = ("pypolca", "stepmix", "r-polca", "pomegranate")
+PIXELS = ("stepmix", "pomegranate", "pypolca", "r-polca")
+BY_HAND = ("numpyro-by-hand",)
+WORK = {
+    "gss82": Work("EM: gss82, K=3, 20 starts", lambda: survey("gss82"), "categorical", 3, LATENT, 20, 20, optimum=-2754.5454),
+    "bfi": Work("EM: bfi, K=5, 20 starts", lambda: survey("bfi", 25), "categorical", 5, LATENT, 20, 20, optimum=-104458.0267),
+    "mnist234": Work("EM: MNIST 2/3/4, K=3, 10 starts", lambda: mnist([2, 3, 4]), "bernoulli", 3, PIXELS, 20, 10),
+    "mnist": Work("EM: all MNIST, K=10", mnist, "bernoulli", 10, PIXELS, 5),
+    "fashion": Work("EM: Fashion-MNIST, K=10", fashion, "bernoulli", 10, PIXELS, 5),
+    "items": Work("EM: 200,000 x 20 items, K=5", lambda: items(200_000), "categorical", 5, LATENT, 5),
+    "counts": Work("EM: 100,000 x 50 counts, K=8", lambda: counts(100_000, 50, 8), "poisson", 8, ("pomegranate",), 10),
+    "single": Work("EM: 1,000,000 single counts, K=4", lambda: counts(1_000_000, 1, 4), "poisson", 4, ("pomegranate",), 10),
+    "mixed": Work("EM: 100,000 x 25 mixed, 10% gaps, K=5", mixed, "mixed", 5, ("stepmix",), 10),
+    "svi-mnist": Work("SVI: MNIST 2/3/4, K=3", lambda: mnist([2, 3, 4]), "bernoulli", 3, (*BY_HAND, "numpyro-enumerated"), 5, task="svi"),
+    "svi-bfi": Work("SVI: bfi, K=5", lambda: survey("bfi", 25), "categorical", 5, (*BY_HAND, "numpyro-enumerated"), 5, task="svi"),
+    "svi-counts": Work("SVI: 100,000 x 50 counts, K=8", lambda: counts(100_000, 50, 8), "poisson", 8, BY_HAND, 5, task="svi"),
+    "svi-recipe": Work("SVI: MNIST 2/3/4, against the Adam recipe", lambda: mnist([2, 3, 4]), "bernoulli", 3, ("plain-pyro",), 1000, task="svi"),
+    "svi-em": Work("SVI: MNIST 2/3/4, against one EM start", lambda: mnist([2, 3, 4]), "bernoulli", 3, ("stepmix",), 1, task="svi"),
+    "predict": Work("predict_proba: 1,000,000 x 20 items, K=5", lambda: items(1_000_000), "categorical", 5, ("stepmix", "pomegranate"), 3, task="predict"),
+}  # fmt: skip
