@@ -77,11 +77,12 @@ def pomegranate(x, job):
 
     def component():
         if job.family == "categorical":
-            sizes = (np.nanmax(x, axis=0) + 1).astype(int).tolist()
-            return distributions.Categorical(n_categories=sizes, check_data=False)
+            return distributions.Categorical(n_categories=int(np.nanmax(x)) + 1, check_data=False)
+        if x.shape[1] == 1:  # its k-means start fails on tied values
+            return distributions.Poisson(x.mean(axis=0) * rng.uniform(0.5, 1.5), check_data=False)
         return getattr(distributions, job.family.title())(check_data=False)
 
-    models = []
+    models, rng = [], np.random.default_rng(job.seed)
 
     def fit():
         data = tensor(x)

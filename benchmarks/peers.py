@@ -24,7 +24,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 SEEDS = (0, 1, 2)
 TOLERANCES = tuple(10.0**-n for n in range(1, 11))
-RATES = (0.3, 0.1, 0.03)
+RATES = (0.1, 0.3, 0.03)
 WITH_TORCH = ("mixzoo", "pomegranate", "plain-pyro")
 MARGIN = 1e-4  # on large data, "as good" is within this share
 
@@ -70,9 +70,10 @@ def loosest(name, job, options, limit=600):
         last = tried[-1]["value"]
         if last >= job["goal"] or job["task"] == "predict":
             return tried[-1]
+        # Loose tolerances can all stop on the same plateau, so only tight ones show the end.
         if (
             not job["published"]
-            and len(tried) > 2
+            and tolerance <= 1e-5
             and last - tried[-2]["value"] < -MARGIN * last / 3
         ):
             break
@@ -82,10 +83,11 @@ def loosest(name, job, options, limit=600):
 
 def best_rate(name, job, options):
     """The learning rate is chosen on the first seed."""
-    rates = RATES[:1] if name.endswith("enumerated") else RATES
+    enumerated = name.endswith("enumerated")  # far slower than by hand, so it runs only once
+    rates = RATES[:1] if enumerated else RATES
     tried = {rate: run(name, job | {"setting": rate, "seed": 0}, options) for rate in rates}
     rate = min(tried, key=lambda r: (max(job["goal"] - tried[r]["value"], 0), tried[r]["seconds"]))
-    result = over_seeds(name, job, rate, options)
+    result = tried[rate] | {"setting": rate} if enumerated else over_seeds(name, job, rate, options)
     return result | ({} if result["value"] >= job["goal"] else {"note": "stopped short"})
 
 

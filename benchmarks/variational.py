@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-CHUNK, MAX_SECONDS = 25, 60
+CHUNK, MAX_SECONDS = 25, 25
 
 
 def numpyro_svi(x, job, enumerated):

@@ -1,4 +1,4 @@
-# All 60,000 images. Ten clusters have many optima, so expect a warning that the best was found once.
+# All 60,000 images. Ten clusters have many optima, so more starts may find a better one.
 data:
   dataset: mnist
 model:

@@ -45,11 +45,18 @@ class Cells:
         if isinstance(self.values.dtype, pd.StringDtype):
             spaced = pd.Series(self.values).str.replace("[\\s\xa0\u202f\u3000]+", " ", regex=True)
             return spaced.str.strip()
-        return pd.Series([spelling.spell(value) for value in self.values], dtype="string[pyarrow]")
+        return pd.Series(self.spellings, dtype="string[pyarrow]")
+
+    @cached_property
+    def spellings(self) -> list[str]:
+        """``texts`` as a list, which is quicker where the values are few."""
+        if isinstance(self.values.dtype, pd.StringDtype):
+            return self.texts.tolist()
+        return [spelling.spell(value) for value in self.values.tolist()]
 
     @cached_property
     def keys(self) -> list[str]:
-        return [spelling.level_key(text) for text in self.texts]
+        return [spelling.level_key(text) for text in self.spellings]
 
     @cached_property
     def decimal_mark(self) -> tuple[str, str | None]:
@@ -77,7 +84,9 @@ class Cells:
 
     @cached_property
     def gaps(self) -> NDArray[np.bool_]:
-        gaps = np.isin(self.numbers, missing_numbers(self._missing))
+        gaps = np.zeros(len(self.values), dtype=bool)
+        for number in missing_numbers(self._missing):
+            gaps |= self.numbers == number
         if not self.numeric:
             words = spelling.GAPS | {spelling.fold(code) for code in self._missing}
             folded = self.texts.str.lower().isin(words | {code.lower() for code in self._missing})

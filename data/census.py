@@ -44,8 +44,9 @@ class Census:
         self.distinct += int(seen.sum())
         self.too_many |= bool(seen.sum() > 4 * MAX_LEVELS or len(self.spellings) > 4 * MAX_LEVELS)
         if not self.too_many:
-            for text, count in zip(cells.texts[seen], counts[seen], strict=True):
-                self.spellings[text] += int(count)
+            for text, count in zip(cells.spellings, counts.tolist(), strict=True):
+                if count:
+                    self.spellings[text] += int(count)
         if not cells.numeric:
             self.dates += counts[cells.dates].sum()
             self.sentences += counts[cells.texts.str.count(" ").to_numpy(int) >= 2].sum()

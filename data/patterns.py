@@ -52,12 +52,13 @@ def distinct(table: Table) -> tuple[Table, NDArray[np.intp]]:
     if len(hashes) < len(table):
         # A row that merely shares a hash with another keeps a place of its own.
         twin = first[place]
-        clash = np.zeros(len(table), dtype=bool)
+        repeats = np.flatnonzero(twin != np.arange(len(table)))
+        clash = np.zeros(len(repeats), dtype=bool)
         for block in table.blocks:
-            other = block.take(twin, axis=0)
-            if (differs := (block != other) & ((block == block) | (other == other))).any():
-                clash |= differs.any(axis=1)
-        extra = np.flatnonzero(clash)
+            own, other = block.take(repeats, axis=0), block.take(twin[repeats], axis=0)
+            if (differs := own != other).any():
+                clash |= (differs & ((own == own) | (other == other))).any(axis=1)  # but for NaN
+        extra = repeats[clash]
         hashes, first = np.append(hashes, hashes[place[extra]]), np.append(first, extra)
         place[extra] = np.arange(len(first) - len(extra), len(first))
     order = np.argsort(hashes)

@@ -90,6 +90,8 @@ class Schema:
         if low < 0:
             problem = "is a negative count; add it to data.missing or use the gaussian family"
             sheet.refuse(numbers < 0, names, problem)
+        if self.scale == 1 and sheet.holds_integers(names):
+            return numbers
         whole: Block = np.floor(numbers + 0.5 if self.rounding == "nearest" else numbers)
         if self.rounding is None:
             problem = "is not a whole count; set data.rounding to floor or nearest, or use gaussian"

@@ -80,6 +80,10 @@ class Sheet:
             return frame.to_numpy()
         return frame.to_numpy(dtype=np.float64, na_value=np.nan)
 
+    def holds_integers(self, names: Sequence[str]) -> bool:
+        dtypes = dict(self.frame.dtypes.items())
+        return all(dtypes[self.find(name)].kind in "iub" for name in names)
+
     def numbers(self, names: Sequence[str]) -> NDArray[np.float64]:
         """The columns as numbers [N, D], with NaN for gaps."""
         matrix = self._matrix(names)

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -38,6 +39,7 @@ def spell(value: object) -> str:
     return " ".join(str(value).split())
 
 
+@lru_cache(maxsize=4096)
 def level_key(text: str) -> str:
     """The key under which all spellings of one answer meet."""
     key = fold(text).replace("−", "-")

@@ -44,14 +44,14 @@ class Confusion:
     n_components: int
     _counts: dict[str, NDArray[np.float64]] = field(default_factory=dict)
     _names: dict[str, str] = field(default_factory=dict)
-    _ordered: bool = False
+    by_weekday: bool = False
 
     def add(
         self, groups: pd.Categorical, clusters: NDArray[np.int64], frequency: NDArray[np.float64]
     ) -> None:
         known, shape = groups.codes >= 0, (len(groups.categories), self.n_components)
         table = cross_table(groups.codes[known], clusters[known], frequency[known], shape)
-        self._ordered = bool(groups.ordered)
+        self.by_weekday = bool(groups.ordered)
         for name, counts in zip(groups.categories, table, strict=True):
             key = level_key(name)
             self._names.setdefault(key, name)
@@ -59,7 +59,7 @@ class Confusion:
 
     @property
     def table(self) -> pd.DataFrame:
-        keys = list(self._counts) if self._ordered else sorted(self._counts, key=level_order)
+        keys = list(self._counts) if self.by_weekday else sorted(self._counts, key=level_order)
         counts = np.array([self._counts[key] for key in keys], int).reshape(-1, self.n_components)
         table = pd.DataFrame(counts, [self._names[key] for key in keys])
         return table.rename_axis(index="label", columns="cluster")

@@ -21,7 +21,7 @@ from mixzoo.models.rows import Rows
 def memberships(rows: Rows, theta: Tensor) -> tuple[Tensor, Tensor]:
     """Each row's probabilities [K, N], and its log-likelihood less ``h(x)`` [N]."""
     odds, total, log_evidence = soften(rows.features.scores(rows.layout.coefficients(theta)))
-    return odds.div_(total), log_evidence
+    return odds.div_(total), log_evidence[0]
 
 
 class Assigned(NamedTuple):

@@ -45,7 +45,7 @@ class Checks:
             return Goodness(withheld="G² and X² are for yes/no and multiple-choice items only.")
         if n_cells > 2 * fit.n_rows:
             return Goodness(
-                withheld="G² and X² are withheld: most possible patterns can't occur in so few rows."
+                withheld="G² and X² are withheld: there are far more possible answer patterns than rows."
             )
         if any(gaps(block).any() for part in fit.training_data() for block in part.blocks):
             return Goodness(

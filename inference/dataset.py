@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from mixzoo.data.patterns import MEMORY, Patterns
+from mixzoo.data.table import Table
 from mixzoo.inference.workers import ALONE, Workers
 from mixzoo.models.layout import Layout
 from mixzoo.models.rows import Rows
@@ -24,11 +25,11 @@ def chunk_rows(layout: Layout, n_components: int = 1) -> int:
 
 
 def soften(scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """From scores [..., K, N], in place: relative odds, their sum, and each row's log-sum-exp."""
+    """From scores [..., K, N], in place: relative odds; their sum and log-sum-exp [..., 1, N]."""
     top = scores.amax(-2, keepdim=True)
     odds = scores.sub_(top).clamp_(min=_LEAST_LOG_RATIO[scores.dtype]).exp_()
     total = odds.sum(-2, keepdim=True)
-    return odds, total, total.log().add_(top)[..., 0, :]
+    return odds, total, total.log().add_(top)
 
 
 @dataclass(eq=False)
@@ -58,8 +59,7 @@ class Dataset:
             return
         device = self.layout.device
         room = self.memory // 2 if device.type == "cpu" else torch.cuda.mem_get_info(device)[1] // 2
-        shares = map(self.workers.share, self.patterns.chunks(self.chunk_size * self.workers.count))
-        for index, table in enumerate(filter(len, shares)):
+        for index, table in enumerate(self._shares(self.chunk_size)):
             kept = index < len(self._kept)
             rows = self._kept[index] if kept else Rows(self.layout, table, self.patterns.n_patterns)
             room -= rows.features.nbytes + table.nbytes
@@ -78,32 +78,32 @@ class Dataset:
 
         ``weights`` [S, N] give each start its own frequencies, as bootstrap replicates have.
         """
-        narrow = coefficients.to(dtype)
-        values, statistics = coefficients.new_zeros(len(narrow)), torch.zeros_like(coefficients)
+        narrow, totals, passed = coefficients.to(dtype), None, 0
         limit = 1 << 20 if coefficients.is_cpu else 1 << 28  # scores at a time
-        passed = 0
         for rows in self:
-            step = max(1, limit // (len(rows) * narrow.shape[1]))
-            step = max(step, -(-32 // narrow.shape[1]))  # narrower products waste the vector units
-            for first in range(0, len(narrow), step):
-                starts = slice(first, first + step)
-                own = None if weights is None else weights[starts, passed : passed + len(rows)]
-                value, sums = _expect(rows, narrow[starts], own)
-                values[starts] += value
-                statistics[starts] += sums
+            # Products of fewer than 32 scores a row waste the vector units.
+            step = max(limit // len(rows), 32) // narrow.shape[1] + 1
+            own = None if weights is None else weights[:, passed : passed + len(rows)]
+            value, sums = _expect(rows, narrow, own, step)
+            totals = (value, sums) if totals is None else (totals[0] + value, totals[1] + sums)
             passed += len(rows)
-        values, statistics = self.workers.add_up(values, statistics)
+        if totals is None:  # a worker with no rows
+            totals = coefficients.new_zeros(len(narrow)), torch.zeros_like(coefficients)
+        values, statistics = self.workers.add_up(*totals)
         return (values + self.log_base if weights is None else values), statistics
 
     @cached_property
     def log_base(self) -> float:
         """The sum of ``h(x)``."""
-        # The rows that are kept remember theirs, and the others need no features for it.
-        tables = map(self.workers.share, self.patterns.chunks(self.chunk_size * self.workers.count))
-        chunks = (Rows(self.layout, table) for table in tables if len(table))
-        own = sum((rows.log_base * rows.frequency).sum() for rows in chunks)
+        # Small slices keep the temporaries in cache, and none of them needs its features.
+        size = max(1, (1 << 17) // self.layout.n_columns) if self.layout.has_base else 0
+        chunks = (Rows(self.layout, table) for table in self._shares(size)) if size else ()
+        own = sum(rows.log_base @ rows.frequency for rows in chunks)
         total = torch.as_tensor(own, dtype=torch.float64, device=self.layout.device)
         return float(self.workers.add_up(total)[0])
+
+    def _shares(self, size: int) -> Iterator[Table]:
+        return filter(len, map(self.workers.share, self.patterns.chunks(size * self.workers.count)))
 
     def rows_per_worker(self) -> list[int]:
         totals = np.zeros(self.workers.count)
@@ -121,11 +121,21 @@ class Dataset:
         return Dataset(self.layout, patterns, self.workers, self.memory, self.max_components)
 
 
-def _expect(rows: Rows, coefficients: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
+def _expect(
+    rows: Rows, coefficients: Tensor, weights: Tensor | None, step: int
+) -> tuple[Tensor, Tensor]:
+    """One chunk's share of the E-step, taken ``step`` starts at a time."""
     shape = coefficients.shape
-    scores = rows.features.scores(coefficients.reshape(-1, shape[2])).view(*shape[:2], -1)
+    if shape[0] > step:
+        runs = (slice(first, first + step) for first in range(0, shape[0], step))
+        parts = [
+            _expect(rows, coefficients[r], None if weights is None else weights[r], step)
+            for r in runs
+        ]
+        return torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts])
+    scores = rows.features.scores(coefficients.flatten(0, 1)).view(shape[0], shape[1], -1)
     odds, total, log_evidence = soften(scores)
-    frequency = rows.frequency if weights is None else weights  # [N] or [S, N]
-    membership = odds.mul_(frequency.to(odds.dtype)[..., None, :] / total)
-    statistics = rows.features.sums(membership.view(-1, len(rows))).view(shape)
-    return (log_evidence * frequency).sum(-1), statistics
+    frequency = rows.frequency if weights is None else weights[:, None]  # [N] or [S, 1, N]
+    membership = odds.mul_(frequency.to(odds.dtype) / total)
+    statistics = rows.features.sums(membership.flatten(0, 1)).view(shape)
+    return (log_evidence * frequency).sum((1, 2)), statistics.double()

@@ -14,6 +14,7 @@ from mixzoo.inference.search import search
 _POLISHING_STEPS = 1000
 
 
+@torch.inference_mode()  # a fifth faster on small data
 def fit_em(job: Job, n_components: int) -> Outcome:
     """Search among the starts, then take the winner to the top on all rows in double precision."""
     label = f"EM K={n_components}"

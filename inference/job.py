@@ -98,15 +98,15 @@ class Job:
             tolerance = settings.tol * self.patterns.n_rows
         return Rule(tolerance, settings.max_steps, settings.accelerate, None if final else PATIENCE)
 
-    def bar(self, label: str, total: int | None = None) -> "tqdm[None]":
-        """By default a bar appears once a loop has run for a second."""
+    def bar(self, label: str, total: int | None = None, delay: float = 1.0) -> "tqdm[None]":
+        """By default a bar appears after ``delay`` seconds, and goes when its loop ends."""
         progress = self.settings.progress
         return tqdm(
             desc=label,
             total=total,
             unit=" steps",
             disable=progress is False or self.workers.rank > 0,
-            delay=1.0 if progress == "auto" else 0.0,
+            delay=delay if progress == "auto" else 0.0,
             leave=progress is True,
             mininterval=0.25,
         )

@@ -150,7 +150,7 @@ def descend_noisily(job: Job, model: MixtureModel, posterior: Posterior, start: 
     enough = optimizer.halvings + (
         max(0, round(math.log2(2048 / batches.size))) if batches.size else 0
     )
-    with job.bar(f"SVI K={model.n_components}", settings.n_steps) as bar:
+    with job.bar(f"SVI K={model.n_components}", settings.n_steps, delay=0) as bar:
         while state["step"] < last and not state["converged"] and math.isfinite(state["value"]):
             first, phi = state["step"], read_store(posterior)
             steps = range(first, min(last, first + optimizer.window()))

@@ -77,9 +77,10 @@ def _statistics(
     centred = np.where(present, centred - centred.sum(axis=-1, keepdims=True) / counts, 0)
     products = centred @ centred.transpose(0, 2, 1)
     found = {}
+    shown = names if fit.schema.named else [f"column {name}" for name in names]
     with np.errstate(all="ignore"):
-        for d, name in enumerate(names):
-            kind, n = fit.column(name).kind, counts[d, 0]
+        for d, name in enumerate(shown):
+            kind, n = fit.column(names[d]).kind, counts[d, 0]
             if kind in ("count", "real"):
                 sd = found[f"SD of {name}"] = np.sqrt(products[:, d, d] / n)
                 found[f"skewness of {name}"] = (centred[:, d] ** 3).sum(axis=-1) / n / sd**3
@@ -88,5 +89,5 @@ def _statistics(
                 found[f"share of zeros in {name}"] = (values[:, d] == 0).sum(axis=-1) / n
             for e in range(d):
                 scale = np.sqrt(products[:, d, d] * products[:, e, e])
-                found[f"correlation of {names[e]} and {name}"] = products[:, d, e] / scale
+                found[f"correlation of {shown[e]} and {name}"] = products[:, d, e] / scale
     return found

@@ -108,6 +108,7 @@ def _shared(job: Job, batch: list[Table]) -> tuple[Dataset, Tensor]:
     )
 
 
+@torch.inference_mode()
 def _refit(
     job: Job,
     data: Dataset,

@@ -52,8 +52,9 @@ def same_optimum(job: Job, best: float) -> float:
 
     Large data has many optima that differ in a few rows, and those count as one.
     """
-    by_size = min(1e-8 * job.patterns.n_patterns**2, 1e-5 * abs(best))
-    return max(0.01, by_size, 1e-6 * job.patterns.n_rows)
+    if job.patterns.n_patterns > 10_000:
+        return 1e-5 * abs(best)
+    return max(0.01, 2e-5 * job.patterns.n_patterns, 1e-6 * job.patterns.n_rows)
 
 
 def search(

@@ -100,7 +100,7 @@ class _PyroSteps:
 
 def _descend(job: Job, model: MixtureModel, posterior: Posterior, start: Tensor) -> Ascent:
     rule = job.rule(final=False)  # no one quotes a variational fit to its last digit
-    with job.bar(f"SVI K={model.n_components}", job.settings.n_steps) as bar:
+    with job.bar(f"SVI K={model.n_components}", job.settings.n_steps, delay=0) as bar:
 
         def tick(elbo: Tensor) -> None:
             bar.set_postfix_str(f"ELBO {float(elbo[0]):,.2f}", refresh=False)

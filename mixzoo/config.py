@@ -92,7 +92,7 @@ def validated(section: type[S], values: Mapping[str, Any]) -> S:
 class _Loader(yaml.SafeLoader):
     """YAML in which ``no``, ``on`` and dates stay text, for they are answers and column names."""
 
-    yaml_implicit_resolvers = {  # noqa: RUF012
+    yaml_implicit_resolvers = {
         letter: [
             (tag, pattern)
             for tag, pattern in resolvers

@@ -35,7 +35,7 @@ class Categorical(Family):
         return floored_log(theta).flatten(-2), None
 
     def maximize(self, sums: Tensor, observed: Tensor, previous: Tensor | None) -> Tensor:
-        return self.project(sums.unflatten(-1, (self.n_columns, self.n_levels)) + 1e-300)
+        return self.project((sums + 1e-300).view(*sums.shape[:-1], -1, self.n_levels))
 
     def project(self, theta: Tensor) -> Tensor:
         return theta / theta.sum(-1, keepdim=True)

@@ -110,8 +110,8 @@ class Gaussian(Family):
         held = variance <= 1.01 * self.least_variance(mean)
         held = (held & (membership.sum(1, keepdim=True) > 0.5)).any(0)
         varied = np.fmax.reduce(values) > np.fmin.reduce(values)
-        return {
-            column: "has a cluster that sits on a single value, so its variance is held at the "
-            "floor; try fewer components, or the categorical family"
-            for column in np.flatnonzero(held.numpy() & varied).tolist()
-        }
+        return dict.fromkeys(
+            np.flatnonzero(held.numpy() & varied).tolist(),
+            "has a cluster that sits on a single value, so its variance is held at the "
+            "floor; try fewer components, or the categorical family",
+        )

@@ -73,6 +73,11 @@ class Layout:
         return sum(family.n_columns for family in self.families)
 
     @property
+    def has_base(self) -> bool:
+        """Whether any family has an ``h(x)``."""
+        return any(type(family).log_base is not Family.log_base for family in self.families)
+
+    @property
     def n_features(self) -> int:
         return sum(self._feature_widths)
 
@@ -122,11 +127,11 @@ class Layout:
                 # Every row pays each column's normalizer, and a gap takes it back.
                 constant = constant - normalizer.sum(-1)
                 pieces += [normalizer] if gapped else []
-        return torch.cat([constant[..., None], *pieces], dim=-1)
+        return torch.cat([constant.unsqueeze(-1), *pieces], dim=-1)
 
     def by_family(self, statistics: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Each family's expected ``T(x)`` [..., K, F] and observed cells [..., K, D]."""
-        counts, *pieces = statistics.split(self._feature_widths, dim=-1)
+        counts, *pieces = statistics.split_with_sizes(self._feature_widths, -1)
         for index, (family, gapped) in enumerate(zip(self.families, self.gapped, strict=True)):
             sums, missing = pieces[2 * index : 2 * index + 2]
             if gapped:
@@ -167,13 +172,13 @@ class Layout:
 
 
 def split_state(state: Tensor, shapes: Sequence[tuple[int, int]]) -> tuple[Tensor, list[Tensor]]:
-    first, *parts = state.split([1, *(columns * width for columns, width in shapes)], dim=-1)
+    first, *parts = state.split_with_sizes([1, *(d * w for d, w in shapes)], -1)
     lead = state.shape[:-1]
-    return first[..., 0], [part.view(*lead, *s) for part, s in zip(parts, shapes, strict=True)]
+    return first.squeeze(-1), [p.view(lead + s) for p, s in zip(parts, shapes, strict=True)]
 
 
 def join_state(first: Tensor, parts: Iterable[Tensor]) -> Tensor:
-    return torch.cat([first[..., None], *(part.flatten(-2) for part in parts)], dim=-1)
+    return torch.cat([first.unsqueeze(-1), *(part.flatten(-2) for part in parts)], dim=-1)
 
 
 def state_bounds(

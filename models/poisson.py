@@ -34,7 +34,7 @@ class Poisson(Family):
         return {"rate": dist.Gamma(self.constants["shape"], self.constants["rate"])}
 
     def features(self, values: Block) -> Matrix:
-        counts: Matrix = np.fmax(values, 0.0)  # fmax turns NaN into 0
+        counts: Matrix = np.fmax(values, 0.0) if np.isnan(values.min()) else values
         return counts
 
     def log_base(self, values: Block) -> NDArray[np.float64]:

@@ -41,7 +41,8 @@ class Rows:
 
     @cached_property
     def frequency(self) -> Tensor:
-        return torch.from_numpy(self.table.frequency).to(self.layout.device)
+        with torch.inference_mode(False):  # EM may be first to ask, and SVI needs gradients
+            return torch.from_numpy(self.table.frequency).to(self.layout.device)
 
     @cached_property
     def repeated(self) -> bool:
@@ -70,7 +71,7 @@ class Rows:
 class ComponentRows(TorchDistribution):
     """``p(x | z)``: whole rows under the components ``z``, without a [K, N, D] tensor."""
 
-    arg_constraints: dict[str, constraints.Constraint] = {}  # noqa: RUF012
+    arg_constraints: dict[str, constraints.Constraint] = {}
     support = constraints.dependent(is_discrete=False, event_dim=1)
 
     def __init__(
@@ -96,9 +97,12 @@ class ComponentRows(TorchDistribution):
     def log_prob(self, value: Tensor) -> Tensor:
         if self.rows is None or value is not self.rows.values:
             return self._log_prob_of_other(value)
-        scores = self.rows.scores(self.coefficients) + self.rows.log_base  # [..., K, N]
-        if scores.dim() == 2 and self.z.shape[-1:] == (1,):  # z is enumerated
-            return scores.index_select(0, self.z.flatten()).view(*self.z.shape[:-1], -1)
+        scores = self.rows.scores(self.coefficients)  # [..., K, N]
+        if self.layout.has_base:
+            scores = scores + self.rows.log_base
+        # Pyro marks the values of an enumerated z, which are just the components in order.
+        if scores.dim() == 2 and getattr(self.z, "_pyro_categorical_support", None):
+            return scores.view(*self.z.shape[:-1], -1)
         # A batch of parameters ends in a dimension of size 1, where the rows belong.
         by_row = scores.mT if scores.dim() == 2 else scores.squeeze(-3).mT
         picked: Tensor = Vindex(by_row)[..., self.z]

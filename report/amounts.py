@@ -19,6 +19,7 @@ from mixzoo.report.style import (
     INK,
     Fitted,
     OwnFigure,
+    add_legend,
     as_typed,
     canvas,
     cluster_colours,
@@ -59,7 +60,7 @@ def plot_histogram(
     scaled = f" × {fit.schema.scale:.4g}" if fit.schema.scale != 1 else ""
     ax.set(xlabel=as_typed(name) + scaled + tail, ylabel="density", title="")
     ax.set_title("" if step is None else f"step {step}", loc="left")
-    ax.legend(frameon=False, fontsize=9, loc="upper left", bbox_to_anchor=(1, 1))
+    add_legend(ax)
     return finish(ax)
 
 

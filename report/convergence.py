@@ -5,7 +5,7 @@ from matplotlib.ticker import MaxNLocator
 
 from mixzoo.data.errors import InputError
 from mixzoo.inference.result import Fit
-from mixzoo.report.style import INK, Fitted, canvas, finish, fit_of
+from mixzoo.report.style import INK, Fitted, add_legend, canvas, finish, fit_of
 
 # Greys and dashes, for colours mean clusters.
 _GREYS, _DASHES = (INK, "#888888", "#bbbbbb"), ("-", "--", ":", "-.")
@@ -19,8 +19,10 @@ def plot_convergence(model: Fitted | Fit, ax: Axes | None = None) -> Axes:
         curves = {"log-likelihood": history["log_likelihood"], "Q": history["q"]}
     else:
         curves = {"−ELBO, exact": -history["elbo"].dropna(), "loss at one draw": history["loss"]}
-    for (label, curve), colour, order in zip(curves.items(), _GREYS, (3, 2), strict=False):
-        ax.plot(curve, color=colour, marker="." * (len(history) < 60), label=label, zorder=order)
+    (label, curve), (other_label, other) = curves.items()
+    ax.plot(curve, color=INK, lw=1.2, marker="." * (len(history) < 60), label=label, zorder=3)
+    # Wide and pale, for it often lies right under the first.
+    ax.plot(other, color=_GREYS[2], lw=5 if len(history) < 300 else 1, label=other_label)
     ax.ticklabel_format(axis="y", useOffset=False, style="plain")
     ax.set_ylabel("EM" if fit.method == "em" else "SVI loss")
     return _by_step(ax)
@@ -42,5 +44,5 @@ def plot_gradient_norms(model: Fitted | Fit, ax: Axes | None = None) -> Axes:
 def _by_step(ax: Axes) -> Axes:
     ax.set_xlabel("step")
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    ax.legend(frameon=False, fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
+    add_legend(ax)
     return finish(ax)

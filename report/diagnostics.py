@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from mixzoo.inference.agreement import Comparison
 from mixzoo.inference.checks import Checks
 from mixzoo.inference.selection import Sweep
-from mixzoo.report.style import FAINT, INK, as_typed, canvas, cluster_colours, finish
+from mixzoo.report.style import FAINT, INK, add_legend, as_typed, canvas, cluster_colours, finish
 from mixzoo.report.tables import TITLES, estimate
 
 _MOST_STATISTICS, _MOST_POINTS = 12, 8000
@@ -48,7 +48,7 @@ def plot_selection(selection: Selected | Sweep, ax: Axes | None = None) -> Axes:
         xticks=table.index[:: 1 + len(table) // 20],
     )
     ax.ticklabel_format(axis="y", useOffset=False, style="plain")
-    ax.legend(frameon=False, fontsize=9, loc="upper left", bbox_to_anchor=(1, 1))
+    add_legend(ax)
     return finish(ax)
 
 

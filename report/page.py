@@ -56,6 +56,7 @@ def write_report(folder: Path, run: Run) -> None:
         "goodness": tables.goodness_in_words(run.checks.goodness),
         "classification": _square(run.checks.classification, "assigned to", "cluster", ".3f"),
         "residuals": None,
+        "by_weekday": any(confusion.by_weekday for confusion in run.confusions.values()),
         "parameters": {
             one.method: tables.parameter_table(one, most_rows)
             for one in run.sweep.chosen
@@ -72,6 +73,7 @@ def write_report(folder: Path, run: Run) -> None:
         top = run.residuals[:8]
         context["residuals"] = top.assign(residual=[f"{value:.2f}" for value in top.residual])
     if comparison is not None:
+        context["agreement"] = tables.agreement_in_words(comparison)
         context["cross_table"] = _square(comparison.cross_table, "EM", "SVI", ",")
         context["disputed"] = comparison.disagreements.apply(
             lambda c: c.map(

@@ -76,6 +76,14 @@ def canvas(ax: Axes | None, height: float, width: float = WIDTH) -> Axes:
     return ax
 
 
+def add_legend(ax: Axes) -> None:
+    """Inside the axes if it is short, so that a narrow page has room for the plot."""
+    if len(ax.get_legend_handles_labels()[1]) <= 7:
+        ax.legend(fontsize=9, edgecolor="none", framealpha=0.7)
+    else:
+        ax.legend(fontsize=8, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+
+
 def finish(ax: Axes, frame: bool = True) -> Axes:
     ax.spines[["top", "right"] if frame else list(ax.spines)].set_visible(False)
     for text in ax.findobj(Text):

@@ -7,6 +7,7 @@ import pandas as pd
 
 from mixzoo.data.errors import listing
 from mixzoo.data.schema import Schema
+from mixzoo.inference.agreement import Comparison
 from mixzoo.inference.checks import Goodness
 from mixzoo.inference.criteria import fit_statistics
 from mixzoo.inference.result import Fit
@@ -63,7 +64,7 @@ def selection_table(sweep: Sweep) -> pd.DataFrame:
         if key in table
     }
     text["best of starts"] = [f"{b}/{n}" for b, n in zip(table.n_best, table.n_starts, strict=True)]
-    sizes = [f"{k} *" if k == sweep.selected else f"{k}" for k in table.index]
+    sizes = [f"{k} *" if k == sweep.selected and len(table) > 1 else f"{k}" for k in table.index]
     return pd.DataFrame({"K": sizes, **text})
 
 
@@ -75,7 +76,7 @@ def methods_table(run: Run) -> pd.DataFrame:
         "BIC": lambda fit: f"{fit_statistics(fit)['bic']:,.3f}",
         "ELBO": lambda fit: shown(fit.outcome.elbo, ",.3f"),
         "accuracy": lambda fit: shown(
-            fit in run.confusions and run.confusions[fit].accuracy or None, ".4f"
+            (fit in run.confusions and run.confusions[fit].accuracy) or None, ".4f"
         ),
         "starts at the best": lambda fit: f"{fit.outcome.n_best}/{fit.outcome.n_starts}",
         "steps": lambda fit: f"{fit.n_steps:,}",
@@ -94,7 +95,7 @@ def weights_table(run: Run) -> pd.DataFrame:
         order = list(range(fit.n_components))
         if run.comparison is not None and fit is not run.fit:
             if (matched := run.comparison.matching.tolist()) != order:
-                table[f"is {fit.method.upper()}'s"] = [str(k) for k in matched]
+                table[f"{fit.method.upper()}'s number"] = [str(k) for k in matched]
             order = matched
         table[f"{fit.method.upper()} weight"] = [f"{fit.weights[k]:.4f}" for k in order]
         if fit.intervals is not None:
@@ -120,6 +121,13 @@ def parameter_table(fit: Fit, most_rows: int) -> pd.DataFrame:
 def parameter_names(table: pd.DataFrame) -> pd.DataFrame:
     what = table["level"].where(table["level"].notna(), table["parameter"])
     return pd.DataFrame({"column": table["column"].fillna(""), "answer or parameter": what})
+
+
+def agreement_in_words(comparison: Comparison) -> str:
+    if comparison.agreement > 0.999:
+        differing = comparison.n_disagreements
+        return f"agree on all but {differing:,} of the rows" if differing else "agree on every row"
+    return f"agree on {comparison.agreement:.1%} of the rows"
 
 
 def goodness_in_words(goodness: Goodness) -> str:

@@ -32,8 +32,8 @@ def describe_data(schema: Schema, n_rows: int, notes: list[str]) -> str:
 def describe_run(run: Run) -> str:
     sweep, parts = run.sweep, []
     if len(sweep.table) > 1 or "held_out" in sweep.table:
-        verdict = f"* selected by {tables.TITLES[sweep.criterion]}"
-        parts.append(f"{tables.selection_table(sweep).to_string(index=False)}\n{verdict}")
+        verdict = f"\n* selected by {tables.TITLES[sweep.criterion]}" * (len(sweep.table) > 1)
+        parts.append(tables.selection_table(sweep).to_string(index=False) + verdict)
     checks = [f"Warning: {text}" for text in sweep.all_warnings] + run.skipped
     if all(column.levels for column in run.fit.schema.columns) and not run.fit.schema.image_shape:
         checks.append(tables.goodness_in_words(run.checks.goodness))
@@ -46,7 +46,7 @@ def describe_run(run: Run) -> str:
     parts.append(tables.methods_table(run).to_string(index=False))
     if (comparison := run.comparison) is not None:
         parts.append(
-            f"EM and SVI agree on {comparison.agreement:.1%} of rows "
+            f"EM and SVI {tables.agreement_in_words(comparison)} "
             f"(adjusted Rand index {comparison.adjusted_rand_index:.3f})."
         )
     return "\n" + "\n\n".join(parts)

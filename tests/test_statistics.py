@@ -91,7 +91,7 @@ def test_goodness_of_fit_over_every_pattern():
     x2 = stats.chisquare(observed, expected, ddof=model.n_parameters_)
     assert (goodness.x2, goodness.x2_p) == pytest.approx(tuple(x2))
     assert goodness.g2 == pytest.approx(stats.power_divergence(observed, expected, lambda_=0)[0])
-    assert "few rows" in em("categorical", data[:30], 1).checks_.goodness.withheld
+    assert "than rows" in em("categorical", data[:30], 1).checks_.goodness.withheld
     assert "gaps" in em("categorical", planted("categorical", gaps=0.1)).checks_.goodness.withheld
 
 

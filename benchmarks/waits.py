@@ -1,0 +1,116 @@
+"""Time everything else that users wait for: start-up, reading, intervals, sweeps and reports.
+
+python benchmarks/waits.py
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+from statistics import median
+
+import pandas as pd
+import workloads
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT))
+
+
+def command(*arguments):
+    """Run ``mixzoo`` with these arguments. Returns its seconds and its peak memory in MB."""
+    # A child's own high-water mark: getrusage would count the memory of this process too.
+    program = (
+        "import atexit, pathlib, sys; from mixzoo.cli import main\n"
+        "atexit.register(lambda: print(pathlib.Path('/proc/self/status').read_text()))\n"
+        "sys.exit(main())"
+    )
+    began = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, "-c", program, *map(str, arguments)],
+        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        capture_output=True,
+        text=True,
+    )
+    seconds, words = time.perf_counter() - began, done.stdout.split()
+    assert done.returncode == 0, done.stderr
+    return seconds, int(words[words.index("VmHWM:") + 1]) / 1024
+
+
+def timed(call):
+    began = time.perf_counter()
+    call()
+    return time.perf_counter() - began
+
+
+def commands():
+    gss82, bfi = (workloads.SHARED / "surveys" / name for name in ("gss82.csv", "bfi.csv"))
+    mnist, quiet = ("train", "--config", "bernoulli_mnist"), ("--set", "output.report=false")
+    bikes = workloads.SHARED / "east_river_bikes_2016.zip"
+    runs = {
+        "`--help`": ("train", "--help"),
+        "`bernoulli_mnist.yaml`": mnist,
+        "the same without figures and report": (*mnist, *quiet),
+        "the same with intervals and residuals": (*mnist, "--set", "output.intervals=true"),
+        "`bernoulli_mnist_all.yaml`": ("train", "--config", "bernoulli_mnist_all"),
+        "`poisson_bikes.yaml`": ("train", "--config", "poisson_bikes", "--data", bikes),
+        "gss82, `-k 1-6`": ("train", "--data", gss82, "-k", "1-6"),
+        "bfi, all 28 columns, `-k 1-6`": ("train", "--data", bfi, "-k", "1-6"),
+        "CSV of 1,000,000 x 20, `-k 5`": ("train", "--data", "large.csv", "-k", "5"),
+    }
+    runs = {title: (*own, "--out", "run", "--overwrite") for title, own in runs.items()}
+    runs["`mixzoo predict` on that CSV"] = ("predict", "run", "large.csv", "--overwrite")
+    for title, arguments in runs.items():
+        seconds, peak = map(median, zip(*(command(*arguments) for _ in range(3)), strict=True))
+        print(f"| {title} | {seconds:.2f} | {peak:,.0f} |", flush=True)
+
+
+def calls():
+    from mixzoo import Mixture, select
+    from mixzoo.data.source import Source
+    from mixzoo.models.catalogue import CATALOGUE
+
+    def read(path):
+        source = Source(path)
+        return list(source.tables(source.describe(CATALOGUE, None)))
+
+    def intervals(x, family, k):
+        model = Mixture(family, k, method="em", n_init=1, random_state=0).fit(x)
+        return timed(lambda: model.parameters_)
+
+    gss82 = workloads.survey("gss82")
+    test = {"family": "categorical", "methods": "em", "bootstrap": 199, "progress": False}
+    work = {
+        "reading and encoding that CSV": lambda: timed(lambda: read("large.csv")),
+        "`pandas.read_csv` alone": lambda: timed(lambda: pd.read_csv("large.csv")),
+        "reading and encoding it with answers as words": lambda: timed(lambda: read("words.csv")),
+        "`pandas.read_csv` alone on those": lambda: timed(lambda: pd.read_csv("words.csv")),
+        "intervals: bfi, K=5": lambda: intervals(workloads.survey("bfi", 25), "categorical", 5),
+        "intervals: MNIST 2/3/4, K=3": lambda: intervals(
+            workloads.mnist([2, 3, 4]), "bernoulli", 3
+        ),
+        "bootstrap: gss82, K=2 against 3, 199 x 20 starts": lambda: timed(
+            lambda: select(gss82, [2, 3], **test)
+        ),
+    }
+    for title, call in work.items():
+        print(f"| {title} | {median(call() for _ in range(3)):.2f} | |", flush=True)
+
+
+def main():
+    warnings.simplefilter("ignore")
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        answers = pd.DataFrame(workloads.items(1_000_000)).add_prefix("q")
+        (answers + 1).to_csv("large.csv", index=False)
+        words = ["never", "rarely", "sometimes", "often", "always"]
+        answers.apply(pd.Categorical.from_codes, categories=words).to_csv("words.csv", index=False)
+        print("| Work | Seconds | Peak MB |\n| --- | --- | --- |")
+        calls()
+        commands()
+
+
+if __name__ == "__main__":
+    main()
