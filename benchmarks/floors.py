@@ -53,7 +53,7 @@ def main():
     print(f"Reads {bandwidth / 1e9:.0f} GB/s and multiplies at {flops / 1e9:.0f} GFLOP/s.\n")
     cases = [workloads.WORK[key] for key in ("mnist234", "mnist", "fashion", "items", "counts")]
     if device != "cpu":
-        title = "EM: 10,000,000 x 100 binary, K=32"
+        title = "10,000,000 x 100 binary"
         wide = workloads.Work(
             title, lambda: workloads.items(10**7, 100, 32, 2), "bernoulli", 32, (), 2
         )

@@ -8,7 +8,7 @@ CHUNK, MAX_SECONDS = 25, 25
 
 
 def numpyro_svi(x, job, enumerated):
-    """Adam until the ELBO reaches ``job.goal``. Compiling is timed: every fit has to wait for it."""
+    """Adam until the ELBO reaches ``job.goal``. Compiling is timed, for every fit does it."""
     import jax
     import jax.numpy as jnp
     import numpyro
@@ -84,7 +84,7 @@ def numpyro_svi(x, job, enumerated):
 
 
 def plain_pyro(x, job):
-    """The tutorials' model with a [K, N, D] likelihood. Five steps are timed, and stand for 10,000."""
+    """The tutorials' model with a [K, N, D] likelihood. Five steps stand for 10,000."""
     import pyro
     import pyro.distributions as dist
     import torch

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -69,7 +70,7 @@ def fashion():
 
 @dataclass(frozen=True)
 class Work:
-    title: str
+    name: str
     data: Callable[[], np.ndarray]
     family: str
     k: int
@@ -79,24 +80,37 @@ class Work:
     task: str = "em"  # or "svi", or "predict"
     optimum: float | None = None  # where it is published
 
+    @property
+    def title(self):
+        task = "`predict_proba`" if self.task == "predict" else self.task.upper()
+        starts = f", {self.n_starts} starts" if self.n_starts > 1 else ""
+        return f"{task}: {self.name}, K={self.k}{starts}"
 
-LATENT = ("pypolca", "stepmix", "r-polca", "pomegranate")
+
+LATENT = ("pypolca", "r-polca", "stepmix", "pomegranate")
 PIXELS = ("stepmix", "pomegranate", "pypolca", "r-polca")
-BY_HAND = ("numpyro-by-hand",)
+NUMPYRO = ("numpyro-by-hand", "numpyro-enumerated")
+GSS82 = "gss82", partial(survey, "gss82"), "categorical", 3
+BFI = "bfi", partial(survey, "bfi", 25), "categorical", 5
+DIGITS = "MNIST 2/3/4", partial(mnist, [2, 3, 4]), "bernoulli", 3
+COUNTS = "100,000 x 50 counts", partial(counts, 100_000, 50, 8), "poisson", 8
+SINGLE = "1,000,000 single counts", partial(counts, 1_000_000, 1, 4), "poisson", 4
+ITEMS = "200,000 x 20 items", partial(items, 200_000), "categorical", 5
+MILLION = "1,000,000 x 20 items", partial(items, 1_000_000), "categorical", 5
 WORK = {
-    "gss82": Work("EM: gss82, K=3, 20 starts", lambda: survey("gss82"), "categorical", 3, LATENT, 20, 20, optimum=-2754.5454),
-    "bfi": Work("EM: bfi, K=5, 20 starts", lambda: survey("bfi", 25), "categorical", 5, LATENT, 20, 20, optimum=-104458.0267),
-    "mnist234": Work("EM: MNIST 2/3/4, K=3, 10 starts", lambda: mnist([2, 3, 4]), "bernoulli", 3, PIXELS, 20, 10),
-    "mnist": Work("EM: all MNIST, K=10", mnist, "bernoulli", 10, PIXELS, 5),
-    "fashion": Work("EM: Fashion-MNIST, K=10", fashion, "bernoulli", 10, PIXELS, 5),
-    "items": Work("EM: 200,000 x 20 items, K=5", lambda: items(200_000), "categorical", 5, LATENT, 5),
-    "counts": Work("EM: 100,000 x 50 counts, K=8", lambda: counts(100_000, 50, 8), "poisson", 8, ("pomegranate",), 10),
-    "single": Work("EM: 1,000,000 single counts, K=4", lambda: counts(1_000_000, 1, 4), "poisson", 4, ("pomegranate",), 10),
-    "mixed": Work("EM: 100,000 x 25 mixed, 10% gaps, K=5", mixed, "mixed", 5, ("stepmix",), 10),
-    "svi-mnist": Work("SVI: MNIST 2/3/4, K=3", lambda: mnist([2, 3, 4]), "bernoulli", 3, (*BY_HAND, "numpyro-enumerated"), 5, task="svi"),
-    "svi-bfi": Work("SVI: bfi, K=5", lambda: survey("bfi", 25), "categorical", 5, (*BY_HAND, "numpyro-enumerated"), 5, task="svi"),
-    "svi-counts": Work("SVI: 100,000 x 50 counts, K=8", lambda: counts(100_000, 50, 8), "poisson", 8, BY_HAND, 5, task="svi"),
-    "svi-recipe": Work("SVI: MNIST 2/3/4, against the Adam recipe", lambda: mnist([2, 3, 4]), "bernoulli", 3, ("plain-pyro",), 1000, task="svi"),
-    "svi-em": Work("SVI: MNIST 2/3/4, against one EM start", lambda: mnist([2, 3, 4]), "bernoulli", 3, ("stepmix",), 1, task="svi"),
-    "predict": Work("predict_proba: 1,000,000 x 20 items, K=5", lambda: items(1_000_000), "categorical", 5, ("stepmix", "pomegranate"), 3, task="predict"),
-}  # fmt: skip
+    "gss82": Work(*GSS82, LATENT, target=20, n_starts=20, optimum=-2754.5454),
+    "bfi": Work(*BFI, LATENT, target=20, n_starts=20, optimum=-104458.0267),
+    "mnist234": Work(*DIGITS, PIXELS, target=20, n_starts=10),
+    "mnist": Work("all MNIST", mnist, "bernoulli", 10, PIXELS, target=5),
+    "fashion": Work("Fashion-MNIST", fashion, "bernoulli", 10, PIXELS, target=5),
+    "items": Work(*ITEMS, LATENT, target=5),
+    "counts": Work(*COUNTS, ("pomegranate",), target=10),
+    "single": Work(*SINGLE, ("pomegranate",), target=10),
+    "mixed": Work("100,000 x 25 mixed, 10% gaps", mixed, "mixed", 5, ("stepmix",), target=10),
+    "svi-mnist": Work(*DIGITS, NUMPYRO, target=5, task="svi"),
+    "svi-bfi": Work(*BFI, NUMPYRO, target=5, task="svi"),
+    "svi-counts": Work(*COUNTS, NUMPYRO[:1], target=5, task="svi"),
+    "svi-recipe": Work(*DIGITS, ("plain-pyro",), target=1000, task="svi"),
+    "svi-em": Work(*DIGITS, ("stepmix",), target=1, task="svi"),
+    "predict": Work(*MILLION, ("stepmix", "pomegranate"), target=3, task="predict"),
+}

@@ -41,7 +41,7 @@ def _as_array(data: Any, options: DataOptions) -> np.ndarray[Any, Any]:
     if hasattr(data, "detach"):
         data = data.detach().to_dense().cpu().numpy()
     if np.ma.isMaskedArray(data):
-        data = data.astype(float).filled(np.nan)
+        data = np.ma.filled(data.astype(float), np.nan)
     try:
         array = np.asarray(data)
     except ValueError:

@@ -28,7 +28,7 @@ class Cells:
         decimal: str | None = None,
         usual_decimal: str | None = None,
     ) -> None:
-        self.codes: NDArray[np.signedinteger[Any]]
+        self.codes: NDArray[np.integer[Any]]
         self.values: pd.Index[Any]
         if isinstance(column.dtype, pd.CategoricalDtype):
             self.codes, self.values = column.cat.codes.to_numpy(), column.cat.categories

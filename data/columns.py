@@ -48,15 +48,14 @@ def describe_columns(
     insisted |= set(given if isinstance(family, Mapping) else ())
     kinds = {name: catalogue.kinds[chosen] for name, chosen in given.items()}
 
-    if set(kinds.values()) <= {"binary"} and items:
-        if all(sheet.zeros_and_ones(items) is not None for sheet, _ in sheets):
-            chosen = catalogue.choose("binary", Census(""))
-            dtypes = dict(first.frame.dtypes.items())
-            levels = {True: ("False", "True"), False: ("0", "1")}
-            return tuple(
-                Column(name, given.get(name, chosen), "binary", levels[dtypes[name].kind == "b"])
-                for name in items
-            ), []
+    binary = bool(items) and set(kinds.values()) <= {"binary"}
+    if binary and all(sheet.zeros_and_ones(items) is not None for sheet, _ in sheets):
+        chosen, dtypes = catalogue.choose("binary", Census("")), dict(first.frame.dtypes.items())
+        levels = {True: ("False", "True"), False: ("0", "1")}
+        return tuple(
+            Column(name, given.get(name, chosen), "binary", levels[dtypes[name].kind == "b"])
+            for name in items
+        ), []
 
     plain = {
         name

@@ -34,6 +34,13 @@ def find_header(head: Grid, options: DataOptions) -> tuple[int | None, int]:
         return len(usual - own - {0}) <= len(usual) // 5 and len(own) >= min(2, len(usual - {0}))
 
     place = next((place for place in range(len(rows)) if spans_table(place)), 0)
+    # A header with merged cells has holes, and a second row that fills them.
+    while place and rows[place - 1] == rows[place] - 1 and len(filled[rows[place - 1]]) > 1:
+        row, below = head[rows[place]], [head[i] for i in rows[place + 1 :]]
+        is_data = _recurs(row, below, 0.5) or any(DATE.search(cell.strip()) for cell in row)
+        if filled[rows[place - 1]] <= filled[rows[place]] and not is_data:
+            break
+        place -= 1
     # A title can be as wide as a narrow table. Then a better header follows it.
     for later in range(place + 1, min(place + 6, len(rows) - 1)):
         row, above = head[rows[later]], head[rows[place]]
@@ -41,7 +48,7 @@ def find_header(head: Grid, options: DataOptions) -> tuple[int | None, int]:
             if len(filled[rows[later]]) >= len(filled[rows[place]]) > 1:
                 break
             continue
-        apart = rows[later] > rows[later - 1] + 1 and later == place + 1
+        apart = rows[later] > rows[later - 1] + 1
         titled = any(is_number(cell) or DATE.search(cell.strip()) for cell in above)
         narrow = len(filled[rows[place]]) == 1 or (len(filled[rows[place]]) == 2 and later > place)
         wider = len(filled[rows[later]]) > len(filled[rows[place]])
@@ -49,7 +56,27 @@ def find_header(head: Grid, options: DataOptions) -> tuple[int | None, int]:
         if spans_table(later) and (apart or titled or (narrow and (wider or wordy))):
             place = later
     first = rows[place]
-    return (None, first) if _is_data(head[first]) else (first, first + 1)
+    headless = _is_numbers(head[first]) or _recurs(head[first], head[first + 1 :], 1.0)
+    return (None, first) if headless else (first, first + 1)
+
+
+def _recurs(row: Sequence[str], below: Grid, share: float) -> bool:
+    """Whether this share of the cells are answers that their columns give again, among others."""
+    again, below = [], [other for other in below if list(other) != list(row)]
+    for j, cell in enumerate(row):
+        column = {fold(other[j]) for other in below if j < len(other)} - GAPS
+        again += [fold(cell) in column and len(column) > 1] if fold(cell) not in GAPS else []
+    return len(again) > 1 and sum(again) >= share * len(again)
+
+
+def with_parts(names: Sequence[str], parts: Sequence[str]) -> list[str]:
+    """Name the columns under a merged header cell after it and the second header's cell."""
+    joined, group = [], ""
+    for name, part, following in zip(names, parts, [*names[1:], ""], strict=True):
+        group = group if name.startswith(UNNAMED) else name
+        merged = name.startswith(UNNAMED) or following.startswith(UNNAMED)
+        joined.append(f"{group}: {part}" if merged and part and group else name)
+    return joined
 
 
 def _names_columns(row: Sequence[str], below: Grid) -> bool:
@@ -65,7 +92,7 @@ def _names_columns(row: Sequence[str], below: Grid) -> bool:
     return typed and len(set(named.values())) == len(named)
 
 
-def _is_data(row: Sequence[str]) -> bool:
+def _is_numbers(row: Sequence[str]) -> bool:
     cells = [cell.strip() for cell in row if fold(cell) not in GAPS]
     if not all(map(is_number, cells)):
         return False

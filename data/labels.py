@@ -8,11 +8,16 @@ from mixzoo.data.spelling import level_order
 WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
 
 
-def label_groups(sheet: Sheet, name: str, day_first: bool | None = None) -> pd.Categorical:
+def label_groups(sheet: Sheet, name: str, day_first: bool | None = None) -> "pd.Categorical[str]":
     """Each row's group. Dates become weekdays, which are then ordered."""
     cells = sheet.cells(name)
     counts = cells.counts()
-    if cells.dates[counts > 0].all() and counts.any():
+    # A day without its year has no weekday.
+    if (
+        counts.any()
+        and cells.dates[counts > 0].all()
+        and cells.texts[counts > 0].str.count(r"\d+").min() > 1
+    ):
         days = _weekdays(sheet, name, day_first).fillna(-1).to_numpy(dtype=int)
         return pd.Categorical.from_codes(cells.per_row(days, -1), pd.Index(WEEKDAYS), ordered=True)
     spelt: dict[str, str] = {}
@@ -35,6 +40,7 @@ def _weekdays(sheet: Sheet, name: str, day_first: bool | None) -> "pd.Series[flo
             raise sheet.error(position, name, problem)
     # The weekday is that of the date as written, whatever its time zone.
     texts = texts.str.replace(r"[ T]\d{1,2}:\d\d.*$", "", regex=True)
+    texts = texts.str.replace("[年月]", "-", regex=True).str.removesuffix("日")
     dates = pd.to_datetime(texts, format="mixed", errors="coerce")
     if day_first:  # only where the year comes last: pandas would swap 2016-04-01 too
         swapped = pd.to_datetime(texts, format="mixed", dayfirst=True, errors="coerce")

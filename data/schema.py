@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -54,7 +54,7 @@ class Schema:
         columns = {}
         for column, own in zip(self.stored_columns, values.T, strict=True):
             if column.levels:
-                levels = pd.Series(column.levels)
+                levels: pd.Series[Any] = pd.Series(column.levels)
                 if column.levels == ("False", "True"):
                     levels = levels == "True"
                 elif all(map(spelling.is_number, column.levels)):

@@ -36,6 +36,7 @@ class Source:
         self.options = options or DataOptions()
         self.image_shape = self.options.image_shape
         self.notes: list[str] = []
+        self.paths: list[Path] = []
         self._parts: list[Sheet | Stream] = []
         if isinstance(data, str | os.PathLike):
             self._open(Path(data))
@@ -149,6 +150,7 @@ class Source:
         except FileNotFoundError as error:
             hint = f". {self.options.source}" if self.options.source else ""
             raise InputError(f"{error}{hint}") from None
+        self.paths = [file.path.resolve() for file in found]
         for file in found:
             with _reading(file):
                 self._add_file(file)

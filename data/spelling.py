@@ -15,9 +15,12 @@ GAPS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "<na>", "."})
 YES = frozenset({"1", "yes", "y", "true", "t", "oui", "ja", "si", "sí", "sim", "はい", "checked"})
 NO = frozenset({"0", "no", "n", "false", "f", "non", "nein", "nee", "não", "いいえ", "unchecked"})
 
+FORMULA_ERRORS = frozenset({"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"})
+
 _NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
 DATE = re.compile(
     r"^(?:\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|\d{1,2}[-/. ](?:\d{1,2}|[A-Za-z]{3,9})[-/. ]\d{2,4}"
+    r"|\d{4}年\d{1,2}月\d{1,2}日|\d{1,2}-(?:Jan|Feb|Mar|Apr|May|Ju[nl]|Aug|Sep|Oct|Nov|Dec)"
     r"|[A-Za-z]{3,9}\.? \d{1,2},? \d{4})(?:$|[ T,])"
 )
 
@@ -43,6 +46,7 @@ def spell(value: object) -> str:
 def level_key(text: str) -> str:
     """The key under which all spellings of one answer meet."""
     key = fold(text).replace("−", "-")
+    key = key.rstrip(".。") or key
     if re.fullmatch(r"[+-]?[0-9]{1,15}([.,]0{0,2})?|[+-]?[0-9]+\.[0-9]+", key):
         return spell(float(key.replace(",", ".")))
     return key.replace(",", ".") if re.fullmatch(r"-?[0-9]+,[0-9]{1,2}", key) else key
@@ -62,6 +66,9 @@ def doubtful_number(texts: "pd.Series[str]", usual_mark: str | None) -> tuple[st
     marked = texts[texts.str.fullmatch(r"[+-]?[0-9 ]*[.,][0-9., ]*[0-9]([eE][+-]?[0-9]+)?")]
     if marked.empty:
         return ".", None
+    lists = marked.str.fullmatch(r"(1,)?(2,)?(3,)?(4,)?(5,)?(6,)?(7,)?(8,)?[1-9]")
+    if usual_mark == "." and (lists & (marked.str[-1] > marked.str[-3])).all():
+        return ".", None  # "1,3" lists the boxes that were ticked
     doubtful = marked.str.fullmatch(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
     if not doubtful.all():
         plain = marked[~doubtful]
@@ -80,6 +87,7 @@ def parse_numbers(texts: "pd.Series[str]", mark: str) -> NDArray[np.float64]:
     grouped = texts.str.fullmatch(rf"[+-]?[1-9][0-9]{{0,2}}({group}[0-9]{{3}})+([{mark}][0-9]*)?")
     if grouped.any():
         texts = texts.mask(grouped, texts.str.replace(group, "", regex=True))
-    plain = pa.array(texts.str.replace(",", ".").str.replace("−", "-"), pa.string())
+    plain = pc.utf8_normalize(pa.array(texts, pa.string()), "NFKC")  # full-width digits
+    plain = pc.replace_substring(pc.replace_substring(plain, mark, "."), "−", "-")
     numbers = pc.if_else(pc.match_substring_regex(plain, _NUMBER), plain, None)
     return np.array(pc.cast(numbers, pa.float64()), dtype=np.float64)

@@ -8,19 +8,19 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from mixzoo.data.columns import UNNAMED
 from mixzoo.data.errors import InputError, listing, suggestion
 from mixzoo.data.files import File, checked_members
 from mixzoo.data.footer import data_rows
-from mixzoo.data.header import HEAD_ROWS, Grid, column_names, find_header
+from mixzoo.data.header import HEAD_ROWS, Grid, column_names, find_header, with_parts
 from mixzoo.data.options import DataOptions
 from mixzoo.data.sheet import Sheet
 from mixzoo.data.spelling import fold, is_number, spell
 
 _USUAL_DECIMAL = {",": ".", ";": ","}
+_ABOUT_THE_DATA = re.compile(r"code ?book|read ?me|dictionary|metadata|notes", re.IGNORECASE)
 _ENCODINGS = "set data.encoding (usually cp1252, cp932 for Shift JIS, or utf-16)"
 
 
@@ -74,7 +74,7 @@ def read_text(file: File, options: DataOptions) -> Sheet:
     sheet.usual_decimal = _USUAL_DECIMAL.get(separator)
     if '"' in text and len(frame) + start < text.count("\n") + (text[-1] != "\n"):
         _refuse_open_quote(text, separator, file.name)
-    sheet = _trim(sheet, options)
+    sheet = _trim(sheet, options, len(text[text.rfind(separator) + 1 :].splitlines()[1:]))
     for name in [name for name in names[len(titles or names) :] if sheet.has(name)]:
         problem = (
             f"lies past the last column of the header; quote any text that holds {separator!r}"
@@ -129,6 +129,12 @@ def _split_head(text: str) -> tuple[str, list[list[str]]]:
     numbers = all(re.fullmatch(r"-?\d+,\d+", ",".join(row)) for row in pairs)
     if agreement(best) and not (best == "," and numbers and len(rows[0]) == 1):
         return best, heads[best]
+    # Spaces separate only numbers, for they are at home in any text.
+    spaced = [row[0].split() if row else [] for row in heads["\t"]]
+    words = [row for row in spaced if row]
+    even = len({len(row) for row in words}) == 1 and len(words[0]) > 1
+    if even and all(is_number(cell) for row in words[1:] for cell in row):
+        return " ", spaced
     return "\t", heads["\t"]
 
 
@@ -139,7 +145,7 @@ def read_workbook(file: File, options: DataOptions) -> Sheet:
     book = openpyxl.load_workbook(io.BytesIO(file.read()), read_only=True, data_only=True)
     pages = {}
     for page in book.worksheets:
-        page.reset_dimensions()  # type: ignore[attr-defined]  # some writers state a wrong size
+        page.reset_dimensions()  # some writers state a wrong size
         top = page.iter_rows(max_row=HEAD_ROWS, values_only=True)
         pages[page.title] = [["" if cell is None else spell(cell) for cell in row] for row in top]
     title = _choose_page(pages, [p.title for p in book if p.sheet_state == "visible"], options)
@@ -169,12 +175,12 @@ def _choose_page(pages: dict[str, list[list[str]]], shown: list[str], options: D
         raise InputError(f"the workbook has no sheet {options.sheet!r}; {hint}")
     wanted = {fold(name) for name in options.columns or ()}
 
-    def merit(title: str) -> tuple[bool, int]:
+    def merit(title: str) -> tuple[bool, bool, float]:
         cells = [fold(cell) for row in pages[title] for cell in row if cell]
-        return wanted <= set(cells), len(cells)
+        return wanted <= set(cells), bool(cells) and not _ABOUT_THE_DATA.search(title), len(cells)
 
-    best = max(map(merit, shown or pages))
-    return next(t for t in shown or pages if merit(t) >= (best[0], best[1] / 2))
+    *best, size = max(map(merit, shown or pages))
+    return next(t for t in shown or pages if merit(t) >= (*best, 0.7 * size))
 
 
 def _locate(head: Grid, source: str, options: DataOptions) -> tuple[int | None, int]:
@@ -201,14 +207,35 @@ def _as_sheet(
     return sheet
 
 
-def _trim(sheet: Sheet, options: DataOptions) -> Sheet:
-    rows, notes = data_rows(sheet, find_end=options.last_row is None)
+def _trim(sheet: Sheet, options: DataOptions, n_bare: int = 0) -> Sheet:
+    sheet = _without_margins(sheet)
+    rows, headers, notes = data_rows(sheet, options.last_row is None, n_bare)
     if not len(rows):
         raise InputError(f"{sheet.source} has no data rows")
     sheet.notes += notes
-    if len(rows) < len(sheet):
-        sheet = replace(sheet, frame=sheet.frame.iloc[rows])
-    unnamed = [name for name in sheet.names if name.startswith(UNNAMED)]
-    if padding := [name for name in unnamed if not np.any(sheet.cells(name).counts())]:
-        sheet = replace(sheet, frame=sheet.frame.drop(columns=padding))
-    return sheet
+    if len(rows) == len(sheet):
+        return sheet
+    names = sheet.names
+    if headers:
+        parts = ["" if pd.isna(cell) else spell(cell) for cell in sheet.frame.iloc[headers[0]]]
+        names = column_names(with_parts(names, parts), len(names), sheet.source)
+    return _without_margins(replace(sheet, frame=sheet.frame.iloc[rows].set_axis(names, axis=1)))
+
+
+def _without_margins(sheet: Sheet) -> Sheet:
+    """Drop the empty columns that have no name, and a few cells jotted beyond one of those."""
+    if not any(name.startswith(UNNAMED) for name in sheet.names):
+        return sheet
+    filled = {name: sheet.cells(name).counts().sum() for name in sheet.names}
+    margins = [name for name in sheet.names if name.startswith(UNNAMED) and not filled[name]]
+    used = [name for name in sheet.names if name not in margins]
+    inner = [n for n in margins if used and sheet.names.index(n) > sheet.names.index(used[0])]
+    beyond = (
+        [name for name in sheet.names[sheet.names.index(inner[0]) :] if name in used]
+        if inner
+        else []
+    )
+    if beyond and max(filled[name] for name in beyond) < max(filled.values()) / 4:
+        sheet.notes.append(f"{sheet.source}: left out {listing(beyond)}, beside the table.")
+        margins += beyond
+    return replace(sheet, frame=sheet.frame.drop(columns=margins)) if margins else sheet

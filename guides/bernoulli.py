@@ -15,7 +15,8 @@ class BernoulliGuide(FamilyGuide[Bernoulli]):
         return {"alpha": positive, "beta": positive}
 
     def posterior(self, phi: Tensor) -> dict[str, dist.TorchDistribution]:
-        return {"probability": dist.Beta(*phi.unbind(-1))}
+        alpha, beta = phi.unbind(-1)
+        return {"probability": dist.Beta(alpha, beta)}
 
     def expected_natural(self, phi: Tensor) -> Natural:
         alpha, beta = phi.unbind(-1)

@@ -1,6 +1,7 @@
 """q(p[k, d]) = Dirichlet(concentration[k, d])"""
 
 import pyro.distributions as dist
+import torch
 from torch import Tensor
 from torch.distributions.constraints import Constraint, positive
 
@@ -21,7 +22,9 @@ class CategoricalGuide(FamilyGuide[Categorical]):
         return expected_log(phi).flatten(-2), None
 
     def update(self, sums: Tensor, observed: Tensor, previous: Tensor | None) -> Tensor:
-        return self.constants["concentration"][:, None] + sums.unflatten(-1, (-1, self.width))
+        return self.constants["concentration"][:, None] + torch.unflatten(
+            sums, -1, (-1, self.width)
+        )
 
     @property
     def width(self) -> int:

@@ -15,7 +15,7 @@ class GaussianGuide(FamilyGuide[Gaussian]):
         # A wide interval puts the location on the data's scale for optimisers such as Adam.
         centre, reach = self.constants["centre"], self.constants["reach"]
         reach = reach + (self.constants["mean"] - centre).abs()
-        location = interval(centre - reach, centre + reach)  # type: ignore[no-untyped-call]
+        location = interval(centre - reach, centre + reach)
         return {"loc": location, "spread": positive, "shape": positive, "scale": positive}
 
     def posterior(self, phi: Tensor) -> dict[str, dist.TorchDistribution]:

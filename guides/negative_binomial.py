@@ -16,7 +16,7 @@ from mixzoo.guides.family import FamilyGuide
 from mixzoo.models.family import Natural
 from mixzoo.models.negative_binomial import NegativeBinomial
 
-_NODES, _NODE_WEIGHTS = (-math.sqrt(3), 0.0, math.sqrt(3)), (1 / 6, 2 / 3, 1 / 6)
+_NODES = (-math.sqrt(3), 0.0, math.sqrt(3))
 _STEP_SIZES = (1.0, 0.25, 0.0)
 
 
@@ -43,7 +43,7 @@ class NegativeBinomialGuide(FamilyGuide[NegativeBinomial]):
         if previous is None:
             loc = self.family.maximize(sums, observed, None).clamp(min=0.01).log()
             previous = torch.cat([loc, torch.full_like(loc, 0.1)], dim=-1)
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.enable_grad():
             phi = previous.detach().requires_grad_()
             (gradient,) = torch.autograd.grad(self._expected_fit(phi, sums).sum(), phi)
         (loc, scale), (by_loc, by_scale) = previous.chunk(2, dim=-1), gradient.chunk(2, dim=-1)
@@ -68,5 +68,4 @@ class NegativeBinomialGuide(FamilyGuide[NegativeBinomial]):
 
 
 def _average(at_nodes: Tensor) -> Tensor:
-    first, *rest = (weight * at for weight, at in zip(_NODE_WEIGHTS, at_nodes, strict=True))
-    return sum(rest, first)
+    return (at_nodes[0] + 4 * at_nodes[1] + at_nodes[2]) / 6

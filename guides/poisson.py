@@ -15,7 +15,8 @@ class PoissonGuide(FamilyGuide[Poisson]):
         return {"shape": positive, "rate": positive}
 
     def posterior(self, phi: Tensor) -> dict[str, dist.TorchDistribution]:
-        return {"rate": dist.Gamma(*phi.unbind(-1))}
+        shape, rate = phi.unbind(-1)
+        return {"rate": dist.Gamma(shape, rate)}
 
     def expected_natural(self, phi: Tensor) -> Natural:
         shape, rate = phi.unbind(-1)

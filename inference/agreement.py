@@ -47,7 +47,10 @@ class Confusion:
     by_weekday: bool = False
 
     def add(
-        self, groups: pd.Categorical, clusters: NDArray[np.int64], frequency: NDArray[np.float64]
+        self,
+        groups: "pd.Categorical[str]",
+        clusters: NDArray[np.int64],
+        frequency: NDArray[np.float64],
     ) -> None:
         known, shape = groups.codes >= 0, (len(groups.categories), self.n_components)
         table = cross_table(groups.codes[known], clusters[known], frequency[known], shape)
@@ -111,6 +114,16 @@ class Comparison:
             disputed = pd.concat([self._disputed, disputed])
         sureness = sum(disputed[f"{name}_probability"].to_numpy() for name in self.names)
         self._disputed = disputed.iloc[np.argsort(-sureness, kind="stable")[: self._most_rows]]
+
+    def add_labels(
+        self,
+        groups: "pd.Categorical[str]",
+        assigned: list[Assigned],
+        frequency: NDArray[np.float64],
+    ) -> None:
+        for name, side in zip(self.names, assigned, strict=True):
+            confusion = self.confusions.setdefault(name, Confusion(len(self.matching)))
+            confusion.add(groups, side.clusters, frequency)
 
     @property
     def disagreements(self) -> pd.DataFrame:

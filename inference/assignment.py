@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from pyro import poutine
 from pyro.infer import infer_discrete
 from torch import Tensor
 
+from mixzoo.data.errors import InputError
 from mixzoo.data.table import Table
 from mixzoo.inference.dataset import chunk_rows, soften
 from mixzoo.inference.result import Fit
@@ -58,6 +59,8 @@ class Scorer:
             for rows in self.chunks(tables)
         ]
         log_likelihood, n_rows = np.sum(sums, axis=0)
+        if not n_rows:
+            raise InputError("the data has no rows with a frequency above 0")
         return float(log_likelihood), float(n_rows)
 
     def assigned(self, table: Table) -> Assigned:
@@ -83,7 +86,7 @@ class Scorer:
         size = max(1, (1 << 22) // self.theta.shape[1])
         given = poutine.trace(partial(self.model.sample_rows, *layout.split(self.theta), None))
         with isolated(seed, self.device):
-            sites = [
+            sites: list[Any] = [
                 given.get_trace(min(size, n_rows - start)).nodes for start in range(0, n_rows, size)
             ]
         x, z = (torch.cat([nodes[name]["value"].cpu() for nodes in sites]) for name in "xz")

@@ -45,7 +45,7 @@ class Checks:
             return Goodness(withheld="G² and X² are for yes/no and multiple-choice items only.")
         if n_cells > 2 * fit.n_rows:
             return Goodness(
-                withheld="G² and X² are withheld: there are far more possible answer patterns than rows."
+                withheld="G² and X² are withheld: there are far more possible patterns than rows."
             )
         if any(gaps(block).any() for part in fit.training_data() for block in part.blocks):
             return Goodness(
@@ -104,10 +104,12 @@ class Checks:
         df = (sizes[first] - 1) * (sizes[second] - 1)
         names = np.array([item.name for item in items], dtype=object)
         residuals = x2[first, second] / np.maximum(df, 1)
-        table = pd.DataFrame(
+        pairs = pd.DataFrame(
             {"first": names[first], "second": names[second], "residual": residuals}
         )
-        return table[df > 0].sort_values("residual", ascending=False, ignore_index=True)
+        return pairs.iloc[np.flatnonzero(df)].sort_values(
+            "residual", ascending=False, ignore_index=True
+        )
 
     @cached_property
     def classification(self) -> pd.DataFrame:

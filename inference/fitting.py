@@ -3,6 +3,8 @@
 import time
 from dataclasses import replace
 
+import torch
+
 from mixzoo.inference.em import fit_em
 from mixzoo.inference.health import diagnose
 from mixzoo.inference.job import Job
@@ -12,6 +14,7 @@ from mixzoo.inference.settings import Method
 from mixzoo.inference.svi import fit_svi
 
 
+@torch.inference_mode(False)
 def fit(job: Job, method: Method, n_components: int) -> Fit:
     began = time.perf_counter()
     model = job.model(n_components).to(CPU)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Never
 
 import numpy as np
 import torch
@@ -37,6 +38,7 @@ class Job:
     workers: Workers = ALONE
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
 
+    @torch.inference_mode(False)  # the caller's, if any, would bar these tensors from gradients
     def __post_init__(self) -> None:
         n_cells = self.patterns.n_patterns * len(self.schema.columns)
         self.device = choose_device(self.settings.device, n_cells)
@@ -98,7 +100,7 @@ class Job:
             tolerance = settings.tol * self.patterns.n_rows
         return Rule(tolerance, settings.max_steps, settings.accelerate, None if final else PATIENCE)
 
-    def bar(self, label: str, total: int | None = None, delay: float = 1.0) -> "tqdm[None]":
+    def bar(self, label: str, total: int | None = None, delay: float = 1.0) -> "tqdm[Never]":
         """By default a bar appears after ``delay`` seconds, and goes when its loop ends."""
         progress = self.settings.progress
         return tqdm(

@@ -24,7 +24,7 @@ class ChunkedELBO(TraceEnum_ELBO):
     """
 
     def __init__(self, posterior: Posterior, n_components: int, workers: Workers = ALONE) -> None:
-        super().__init__(max_plate_nesting=1)
+        super().__init__(max_plate_nesting=1)  # type: ignore[no-untyped-call]
         self.workers = workers
         self.posterior = posterior
         width = posterior.layout.n_features
@@ -45,7 +45,7 @@ class ChunkedELBO(TraceEnum_ELBO):
         for rows in chunks:
             share = len(rows) / size
             with _Tap() as tap:
-                part = share * self.differentiable_loss(model, guide, rows)
+                part = share * self.differentiable_loss(model, guide, rows)  # type: ignore[no-untyped-call]
             tap.coefficients.retain_grad()
             part.backward()
             assert tap.coefficients.grad is not None

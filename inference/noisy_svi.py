@@ -134,8 +134,8 @@ def descend_noisily(job: Job, model: MixtureModel, posterior: Posterior, start: 
     batches, monitor = _Batches(job), Evidence(job.data.stand_in(_MONITOR_ROWS), posterior)
     write_store(posterior, start)
 
-    def judge(phi: Tensor, evidence: Evidence = monitor) -> float:
-        return float(evidence.step(phi[None], phi).value)
+    def judge(phi: Tensor) -> float:
+        return float(monitor.step(phi[None], phi).value)
 
     if state is None:
         value = judge(start)
@@ -181,11 +181,10 @@ def descend_noisily(job: Job, model: MixtureModel, posterior: Posterior, start: 
             }
             slot.keep(state)
 
-    phi, whole = read_store(posterior), Evidence(job.data, posterior)
+    phi, value = read_store(posterior), state["value"]
     if batches.size and isinstance(optimizer, _Natural) and not fixed:
         # Every row has its say once, so that the posterior is as narrow as the data allows.
-        phi = whole.step(phi[None], phi).following[0]
-    value = judge(phi, whole)
+        phi = Evidence(job.data, posterior).step(phi[None], phi).following[0]
     no_norms = phi.new_full((1, len(posterior.constraints)), math.nan)
     windows = [*state["windows"], _window(state["step"], phi, value, [math.nan], no_norms)]
     trail = {key: torch.cat([window[key] for window in windows]) for key in windows[0]}

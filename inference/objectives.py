@@ -21,6 +21,9 @@ class Likelihood:
     def begin(self, theta: Tensor) -> Tensor:
         return theta
 
+    def estimate(self, point: Tensor) -> Tensor:
+        return point
+
     def step(self, points: Tensor, starts: Tensor) -> Step:
         coefficients = self.data.layout.coefficients(points)
         weights = None if self.weights is None else self.weights[starts]
@@ -48,6 +51,9 @@ class Evidence:
         """The posterior given the memberships that ``theta`` implies."""
         _, statistics = self.data.expect(self.data.layout.coefficients(theta), self.dtype)
         return self.posterior.update(statistics)
+
+    def estimate(self, point: Tensor) -> Tensor:
+        return self.posterior.estimate(point)
 
     def step(self, points: Tensor, starts: Tensor) -> Step:
         value, statistics = self.data.expect(self.posterior.coefficients(points), self.dtype)

@@ -6,8 +6,8 @@ import torch
 from numpy.typing import NDArray
 
 from mixzoo.guides.posterior import Posterior
-from mixzoo.inference.dataset import Dataset
-from mixzoo.inference.marginals import most_telling
+from mixzoo.inference.assignment import memberships
+from mixzoo.inference.marginals import most_telling, sample_rows
 from mixzoo.inference.result import Fit
 from mixzoo.inference.runtime import isolated
 
@@ -51,9 +51,10 @@ def _replicate(fit: Fit, places: list[tuple[int, int]], n_rows: int) -> NDArray[
     """[replicates, columns, rows]"""
     posterior, phi = Posterior(fit.layout, fit.model.weight_concentration), fit.outcome.phi
     if phi is None:  # the posterior given EM's memberships
-        data = Dataset(fit.layout.for_rows(fit.training_data()), fit.training_data(), memory=0)
-        _, statistics = data.expect(data.layout.coefficients(fit.theta)[None])
-        phi = Posterior(data.layout, fit.model.weight_concentration).update(statistics[0])
+        rows = sample_rows(fit)
+        frequency = rows.frequency * fit.n_rows / rows.frequency.sum()
+        statistics = rows.features.sums(memberships(rows, fit.theta)[0] * frequency)
+        phi = Posterior(rows.layout, fit.model.weight_concentration).update(statistics)
     concentration, parts = posterior.split(phi)
     weights = torch.distributions.Dirichlet(concentration).sample((REPLICATES,))
     z = torch.multinomial(weights, n_rows, replacement=True)  # [replicates, rows]

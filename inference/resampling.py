@@ -84,11 +84,12 @@ def _replicates(job: Job, fit: Fit, count: int, rng: np.random.Generator) -> Ite
 
 def _batches(replicates: Iterator[Table], per_replicate: int) -> Iterator[list[Table]]:
     """Runs of replicates whose distinct rows are mostly the same."""
-    batch: list[Table] = []
+    union = next(replicates)
+    batch = [union]
     for table in replicates:
-        union = distinct(concatenate([union, table]))[0] if batch else table
+        union = distinct(concatenate([union, table]))[0]
         large = len(union) * per_replicate * (len(batch) + 1) > _BATCH_NUMBERS
-        if batch and (large or len(union) > 2 * len(table) + 200):
+        if large or len(union) > 2 * len(table) + 200:
             yield batch
             batch, union = [], table
         batch.append(table)

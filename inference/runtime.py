@@ -51,7 +51,7 @@ def isolated(seed: int = 0, device: torch.device = CPU) -> Iterator[None]:
         stack.clear()
         reseed(seed, device)
         try:
-            with pyro.validation_enabled(False), torch.enable_grad():  # type: ignore[no-untyped-call]
+            with pyro.validation_enabled(False), torch.inference_mode(False), torch.enable_grad():
                 yield
         finally:
             stack[:] = handlers

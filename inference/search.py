@@ -1,8 +1,9 @@
 """Find the best of many random starts."""
 
+import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -14,6 +15,8 @@ from mixzoo.inference.job import Job
 from mixzoo.inference.objectives import Evidence, Likelihood
 
 AUTO_REPEATS = 3  # "auto" adds starts until the best optimum was found this often
+_WAVE_NUMBERS = 250_000  # the same on every device, so that a run can resume on another
+_SPLITS, _MOST_TO_REPAIR = 8, 32
 
 
 @dataclass(frozen=True)
@@ -23,8 +26,8 @@ class Winner:
     value: float
     converged: bool
     trail: dict[str, Tensor]
-    n_starts: int
-    n_best: int
+    n_starts: int = 1
+    n_best: int = 1
 
 
 def auto_starts(job: Job, n_components: int) -> tuple[int, int]:
@@ -65,43 +68,70 @@ def search(
     label: str,
 ) -> Winner:
     """Run the starts in batches that fit in memory, and keep the best."""
-    wanted, cap = n_starts_wanted(job, n_components)
-    first = wanted
-    size = n_components * job.data.layout.n_features
-    per_wave = max(1, min(1024, (200_000 if job.device.type == "cpu" else 1_000_000) // size))
+    first, cap = n_starts_wanted(job, n_components)
+    per_wave = max(1, min(1024, _WAVE_NUMBERS // (n_components * job.data.layout.n_features)))
     given = given_for(job, n_components) is not None
-    objective = objective_in(
-        torch.float64 if given else job.search_precision(wanted * n_components)
-    )
-    values: list[float] = []
-    best, wave = -math.inf, 0
+    objective = objective_in(torch.float64 if given else job.search_precision(first * n_components))
     with job.bar(label) as bar:
-        while len(values) < wanted:
-            n_starts = min(per_wave, wanted - len(values))
-            starts = objective.begin(draw_starts(job, n_components, n_starts, wave))
-            ascent = ascend(
-                objective,
-                starts,
-                rule,
-                lead=best,
-                slot=job.checkpoint.slot(),
-                tick=lambda _: bar.update(),
-            )
-            values += ascent.values.tolist()
-            if max(values) > best:
-                best, place, leader, leader_starts = (
-                    max(values),
-                    ascent.values.argmax(),
-                    ascent,
-                    starts,
-                )
-            margin = same_optimum(job, best)
-            n_best = sum(value >= best - margin for value in values)
-            if len(values) == wanted and n_best < AUTO_REPEATS:
+        race, wanted, waves = _Race(job, objective, rule, bar.update), first, itertools.count()
+        while len(race.values) < wanted:
+            n_starts = min(per_wave, wanted - len(race.values))
+            race.run(draw_starts(job, n_components, n_starts, next(waves)))
+            if len(race.values) == wanted and race.n_best < AUTO_REPEATS:
                 wanted = min(cap, wanted + first)
-            wave += 1
-    if best == -math.inf:
-        raise InputError("no start reached a finite likelihood; check the priors and init")
-    start, point = leader_starts[place][None], leader.points[place][None]
-    converged = bool(leader.converged[place])
-    return Winner(start, point, best, converged, leader.trail, len(values), n_best)
+        if race.leader is None:
+            raise InputError("no start reached a finite likelihood; check the priors and init")
+        # Far outliers can lead every start to waste a component, while two clusters share one.
+        for attempt in range(n_components if cap > first and rule.tolerance else 0):
+            theta, before = objective.estimate(race.leader.point)[0], race.leader.value
+            if (spare := _spare_component(job, theta)) is None:
+                break
+            rng = job.rng(6, n_components, attempt)
+            race.run(job.seeder.split(theta, spare, min(per_wave, _SPLITS), rng))
+            if race.leader.value < before + same_optimum(job, before):
+                break
+    return replace(race.leader, n_starts=len(race.values), n_best=race.n_best)
+
+
+@dataclass
+class _Race:
+    job: Job
+    objective: Likelihood | Evidence
+    rule: Rule
+    tick: Callable[[], object]
+    values: list[float] = field(default_factory=list)
+    leader: Winner | None = None
+
+    def run(self, theta: Tensor) -> None:
+        starts, lead = self.objective.begin(theta), max(self.values, default=-math.inf)
+        slot = self.job.checkpoint.slot()
+        ascent = ascend(
+            self.objective, starts, self.rule, lead=lead, slot=slot, tick=lambda _: self.tick()
+        )
+        self.values += ascent.values.tolist()
+        if max(self.values) > lead:
+            best = int(ascent.values.argmax())
+            ends = starts[best, None], ascent.points[best, None]
+            self.leader = Winner(
+                *ends, max(self.values), bool(ascent.converged[best]), ascent.trail
+            )
+
+    @property
+    def n_best(self) -> int:
+        best = max(self.values)
+        return sum(value >= best - same_optimum(self.job, best) for value in self.values)
+
+
+def _spare_component(job: Job, theta: Tensor) -> int | None:
+    """A component that the likelihood can do without, if there is one."""
+    if len(theta) > _MOST_TO_REPAIR:
+        return None
+    likelihood = Likelihood(job.search_data)
+    points = theta.repeat(len(theta) + 1, 1, 1)  # the last keeps every component
+    coefficients = job.data.layout.coefficients(points)
+    coefficients[:-1, :, 0].diagonal().fill_(-1e100)
+    points = job.data.layout.maximize(job.search_data.expect(coefficients)[1], points)
+    values = likelihood.step(points, points).value
+    spare = int(values[:-1].argmax())
+    worth = job.layout.n_parameters(2) - job.layout.n_parameters(1)  # a nat for each parameter
+    return spare if values[spare] > values[-1] - worth else None

@@ -91,7 +91,7 @@ def sweep(
             }
         )
     costs = -table[criterion] if criterion in ("elbo", "held_out") else table[criterion]
-    selected, warnings = int(costs.idxmin()), []
+    selected, warnings = sizes[int(costs.argmin())], []
     if len(sizes) > 1 and (selected == sizes[-1] or selected == sizes[0] > 1):
         side = "more" if selected == sizes[-1] else "fewer"
         warnings.append(f"K={selected} is at the edge of the range; try {side} components too.")

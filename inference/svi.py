@@ -115,7 +115,10 @@ def _outcome(job: Job, posterior: Posterior, final: Ascent, n_starts: int, n_bes
     if not math.isfinite(final.values[0]):
         raise InputError("SVI diverged; lower the learning_rate, or check the priors and init")
     theta = posterior.estimate(phi)
-    log_likelihood, _ = job.data.expect(job.data.layout.coefficients(theta)[None])
+    # One pass over the rows gives both the log-likelihood and the exact ELBO.
+    coefficients = [job.data.layout.coefficients(theta), posterior.coefficients(phi)]
+    log_likelihood, expected = job.data.expect(torch.stack(coefficients))[0]
+    elbos = torch.cat([trail["value"][:-1], (expected - posterior.divergence(phi))[None]])
     path = trail["point"]
     whole = path.shape[-1] == phi.shape[-1]
     norms = zip(posterior.constraints, trail[GRADIENT].unbind(-1), strict=True)
@@ -126,9 +129,9 @@ def _outcome(job: Job, posterior: Posterior, final: Ascent, n_starts: int, n_bes
         n_starts=n_starts,
         n_best=n_best,
         path=posterior.estimate(path) if whole else path / path.sum(-2, keepdim=True),
-        records={"loss": trail["loss"], "elbo": trail["value"]}
+        records={"loss": trail["loss"], "elbo": elbos}
         | {f"{GRADIENT}:{name}": norm for name, norm in norms},
         phi=phi,
-        elbo=float(final.values[0]),
+        elbo=float(elbos[-1]),
         path_steps=trail.get("point_step", torch.arange(len(path), device="cpu")).tolist(),
     )

@@ -16,7 +16,7 @@ from mixzoo.data.patterns import Patterns
 from mixzoo.data.table import concatenate
 from mixzoo.estimator import Mixture, warn_of
 from mixzoo.guides.mixture import MixtureGuide
-from mixzoo.inference.agreement import Comparison, Confusion
+from mixzoo.inference.agreement import Comparison
 from mixzoo.inference.assignment import Scorer
 from mixzoo.inference.selection import SelectionOptions, Sweep, sweep
 from mixzoo.inference.settings import DEFAULT_COMPONENTS, Method
@@ -102,11 +102,8 @@ def compare(
         groups = None if given is None else given[passed : passed + len(sheet)]
         if groups is None and label is not None:
             groups = label_groups(sheet, label, source.options.day_first)
-        for name, side in (
-            zip(comparison.names, assigned, strict=True) if groups is not None else ()
-        ):
-            confusion = comparison.confusions.setdefault(name, Confusion(fits[0].n_components))
-            confusion.add(groups, side.clusters, table.frequency)
+        if groups is not None:
+            comparison.add_labels(groups, assigned, table.frequency)
         passed += len(sheet)
     return comparison
 
@@ -119,7 +116,7 @@ def pyro_pair(
     sample_weight: Any = None,
     **settings: Any,
 ) -> tuple[MixtureModel, MixtureGuide, Rows]:
-    """The model and guide that ``Mixture.fit`` runs on this data, and the rows to call them with."""
+    """The model and guide that ``Mixture.fit`` runs on this data, and the rows they take."""
     job, source, _ = Mixture(family, **settings).prepare(X, sample_weight, [n_components])
     model = job.model(n_components)
     table = concatenate(list(source.tables(job.schema)))

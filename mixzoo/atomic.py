@@ -1,6 +1,5 @@
 """Write files so that they appear whole or not at all."""
 
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +18,10 @@ def staged(target: Path) -> Iterator[Path]:
             draft.replace(target)
             return
         # The folder itself stays: it may be mounted, or hold files of the user's own.
-        for entry in sorted(draft.iterdir(), key=lambda entry: entry.name == "summary.json"):
-            if entry.is_dir():
-                shutil.rmtree(target / entry.name, ignore_errors=True)
-            entry.replace(target / entry.name)
+        for file in sorted(files_in(draft), key=lambda name: name == "summary.json"):
+            (target / file).parent.mkdir(exist_ok=True)
+            (draft / file).replace(target / file)
+
+
+def files_in(folder: Path) -> list[str]:
+    return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())

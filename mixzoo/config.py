@@ -89,15 +89,15 @@ def validated(section: type[S], values: Mapping[str, Any]) -> S:
     raise InputError(f"{'.'.join(path)} can't be {shown}: {', or '.join(dict.fromkeys(wants))}")
 
 
+def _is_text(letter: str, tag: str) -> bool:
+    return tag.endswith("timestamp") or (tag.endswith("bool") and letter in "yYnNoO")
+
+
 class _Loader(yaml.SafeLoader):
     """YAML in which ``no``, ``on`` and dates stay text, for they are answers and column names."""
 
     yaml_implicit_resolvers = {
-        letter: [
-            (tag, pattern)
-            for tag, pattern in resolvers
-            if not tag.endswith("timestamp") and not (tag.endswith("bool") and letter in "yYnNoO")
-        ]
+        letter: [(tag, pattern) for tag, pattern in resolvers if not _is_text(letter or "", tag)]
         for letter, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 

@@ -230,6 +230,12 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
         return self._result.schema.n_inputs
 
     @property
+    def feature_names_in_(self) -> NDArray[np.object_]:
+        if not self._result.schema.named:
+            raise AttributeError("the training data had no column names")
+        return np.array(list(self.families_), dtype=object)
+
+    @property
     def families_(self) -> dict[str, str]:
         """The modelled columns, each with its family."""
         return {column.name: column.family for column in self._result.schema.columns}

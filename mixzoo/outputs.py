@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from mixzoo import __version__, saved
+from mixzoo.atomic import files_in
 from mixzoo.config import Config, config_yaml
 from mixzoo.data.errors import InputError
 from mixzoo.data.source import Source
@@ -69,12 +70,13 @@ def write_outputs(
         comparison=tallies.comparison,
         version=__version__,
     )
-    summary = json.dumps(_summary(run, facts), indent=2, ensure_ascii=False, allow_nan=False)
-    (folder / "summary.json").write_text(summary + "\n", encoding="utf-8")
     if config.output.report:
         from mixzoo.report.page import write_report
 
         write_report(folder, run)
+    summary = _summary(run, facts) | {"files": files_in(folder)}
+    text = json.dumps(summary, indent=2, ensure_ascii=False, allow_nan=False)
+    (folder / "summary.json").write_text(text + "\n", encoding="utf-8")
     return run
 
 

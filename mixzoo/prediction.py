@@ -24,8 +24,8 @@ def predict(
     overwrite: bool,
 ) -> None:
     out = out or Path(data.stem.replace("*", "").replace("?", "") + "_scored.csv")
-    if out.resolve() == data.resolve() or out.is_dir():
-        raise InputError(f"{out} is the input or a folder; choose another --out")
+    if out.is_dir():
+        raise InputError(f"{out} is a folder; --out names a file")
     if out.exists() and not overwrite:
         raise InputError(f"{out} already exists; choose another --out, or add --overwrite")
     if stray := [key for key, _ in overrides if not key.startswith("data.")]:
@@ -33,6 +33,8 @@ def predict(
     model = load(model_path, method)
     fit, n_rows = model.result_, 0
     source = model.source(data, **{key.removeprefix("data."): value for key, value in overrides})
+    if out.resolve() in (*source.paths, model_path.resolve()):
+        raise InputError(f"{out} is the input; choose another --out")
     for note in source.notes:
         print(printable(note), file=sys.stderr)
     scorer = Scorer(fit)
@@ -41,6 +43,4 @@ def predict(
             keys = row_keys(source, sheet)
             append_csv(draft, assignment_columns(keys, {"": scorer.assigned(table)}))
             n_rows += len(sheet)
-    print(
-        f"Scored {n_rows:,} rows with the {fit.method.upper()} model of {fit.n_components} clusters: {out}"
-    )
+    print(f"Scored {n_rows:,} rows with the {fit.method.upper()} model. They are in {out}")

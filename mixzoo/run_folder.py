@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import json
-import shutil
+import re
 from pathlib import Path
 
 from mixzoo import __version__
@@ -24,6 +24,7 @@ RESULTS = (
     "em.mixzoo",
     "svi.mixzoo",
 )
+_FIGURE = r"figures/\w+\.(png|gif)"
 
 
 def checkpoint_of(folder: Path) -> Path:
@@ -34,12 +35,13 @@ def checkpoint_of(folder: Path) -> Path:
 def choose_folder(out: Path | None, name: str, overwrite: bool, resume: bool) -> Path:
     if out is None:
         names = (Path("runs", name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
-        out = Path("runs", name)
-        for candidate in () if overwrite else names:
-            if not (candidate.exists() or checkpoint_of(candidate).exists()):
-                out = out if resume and checkpoint_of(out).exists() else candidate
-                break
-            out = candidate if checkpoint_of(candidate).exists() else out
+        used = list(itertools.takewhile(lambda p: p.exists() or checkpoint_of(p).exists(), names))
+        broken = [folder for folder in used if checkpoint_of(folder).exists()]
+        out = Path("runs", f"{name}-{len(used) + 1}" if used else name)
+        if broken and (resume or overwrite):
+            out = broken[-1]
+        elif used and overwrite:
+            out = used[-1]
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file; --out names a folder")
     taken = [name for name in RESULTS if (out / name).exists()]
@@ -52,13 +54,13 @@ def choose_folder(out: Path | None, name: str, overwrite: bool, resume: bool) ->
     return out
 
 
-def remove_stale(folder: Path, written: set[str]) -> None:
-    """After an overwrite, no result of the earlier run may pass for one of this run."""
-    for name in set(RESULTS) - written:
-        if (folder / name).is_dir():
-            shutil.rmtree(folder / name)
-        else:
-            (folder / name).unlink(missing_ok=True)
+def earlier_results(folder: Path) -> set[str]:
+    """The files that an earlier run says it wrote here. Nothing else is ever removed."""
+    try:
+        listed = json.loads((folder / "summary.json").read_text(encoding="utf-8"))["files"]
+        return {name for name in listed if name in RESULTS or re.fullmatch(_FIGURE, name)}
+    except (OSError, ValueError, LookupError, TypeError):
+        return set()
 
 
 def identity(config: Config, schema: Schema, patterns: Patterns) -> dict[str, str]:

@@ -91,13 +91,15 @@ def _fit_from(description: dict[str, Any], arrays: dict[str, Any]) -> Fit:
         return {k: tuple(v) if isinstance(v, list) else v for k, v in entries.items()}
 
     columns = tuple(Column(**frozen(column)) for column in description["schema"]["columns"])
-    schema = Schema(**frozen(description["schema"]) | {"columns": columns})
+    schema = Schema(**frozen(description["schema"] | {"columns": columns}))
     families = []
     for index, group in enumerate(schema.groups):
         family = FAMILIES[group[0].family]
         constants = {key: arrays[f"family{index}.{key}"] for key in family.defaults}
         families.append(family(len(group), len(group[0].levels), **constants))
-    tensors = {name: torch.from_numpy(arrays[name]) for name in _TENSORS if name in arrays}
+    tensors: dict[str, Any] = {
+        name: torch.from_numpy(arrays[name]) for name in _TENSORS if name in arrays
+    }
     records = dict(zip(description["records"], torch.from_numpy(arrays["records"]), strict=True))
     outcome = Outcome(records=records, **tensors, **description["outcome"])
     model = MixtureModel(families, len(outcome.theta), description["weight_concentration"])

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from mixzoo import run_folder
-from mixzoo.atomic import staged
+from mixzoo.atomic import files_in, staged
 from mixzoo.config import Config
 from mixzoo.data.patterns import Patterns
 from mixzoo.data.source import Source
@@ -71,11 +71,13 @@ def train(config: Config, name: str, out: Path | None, overwrite: bool, resume: 
     # Another run may have finished into the same folder meanwhile.
     if not overwrite and (folder / "summary.json").exists():
         folder = run_folder.choose_folder(None, name, overwrite=False, resume=False)
+    earlier = run_folder.earlier_results(folder)
     with staged(folder) as draft:
         draft.mkdir()
         run = write_outputs(draft, name, config, source, result, facts)
-        written = {entry.name for entry in draft.iterdir()}
-    run_folder.remove_stale(folder, written)
+        stale = earlier - set(files_in(draft))
+    for file in stale:  # or it would pass for a result of this run
+        (folder / file).unlink(missing_ok=True)
     path.unlink(missing_ok=True)
     print(terminal.describe_run(run))
     print(

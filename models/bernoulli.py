@@ -6,6 +6,8 @@ x[n, d] ~ Bernoulli(p[z[n], d])
 log p(x) = x * (log p - log(1 - p)) + log(1 - p)
 """
 
+from typing import Any, cast
+
 import pyro.distributions as dist
 from torch import Tensor
 
@@ -19,8 +21,8 @@ class Bernoulli(Family):
     parameters = ("probability",)
     defaults = {"alpha": 1.0, "beta": 1.0}
 
-    def __init__(self, n_columns: int, n_levels: int = 2, **settings: float) -> None:
-        super().__init__(n_columns, 2, **settings)  # type: ignore[arg-type]
+    def __init__(self, n_columns: int, n_levels: int = 2, **given: Any) -> None:
+        super().__init__(n_columns, n_levels, **given)
 
     def prior(self) -> dict[str, dist.TorchDistribution]:
         return {"probability": dist.Beta(self.constants["alpha"], self.constants["beta"])}
@@ -39,7 +41,7 @@ class Bernoulli(Family):
 
     @staticmethod
     def distribution(theta: Tensor) -> dist.TorchDistribution:
-        return dist.Bernoulli(theta[..., 0])
+        return cast(dist.TorchDistribution, dist.Bernoulli(theta[..., 0]))
 
     def slots(self, levels: tuple[str, ...]) -> list[tuple[str, str | None]]:
         return [("probability", levels[1])]

@@ -10,7 +10,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -25,7 +25,7 @@ from mixzoo.data.table import Block, Kind
 FLOOR = 1e-10
 """No probability or rate scores as less than this, so every valid row has a finite score."""
 
-Matrix = NDArray[Any] | scipy.sparse.csr_array
+Matrix: TypeAlias = NDArray[Any] | scipy.sparse.csr_array
 """Features [N, F]: numbers, or indicators as a boolean or a sparse array."""
 
 Natural = tuple[Tensor, Tensor | None]
@@ -97,7 +97,7 @@ class Family(ABC):
     def level_probabilities(self, theta: Tensor) -> Tensor:
         """[..., L], for a family of answers."""
         cells = self.distribution(theta[..., None, :])
-        return cells.log_prob(self.tensor(np.arange(self.n_levels))).exp()  # type: ignore[no-any-return]
+        return cells.log_prob(self.tensor(np.arange(self.n_levels))).exp()
 
     def log_base(self, values: Block) -> NDArray[np.float64] | float:
         """``h(x)`` [N]."""

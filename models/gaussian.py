@@ -45,8 +45,11 @@ class Gaussian(Family):
             distinct = np.unique(np.append(values[~np.isnan(values)], [low, high]))
             centre.append(np.median(distinct))
             gaps = np.diff(distinct)
-            # Sums such as 0.1 + 0.2 leave gaps that are only rounding.
-            gaps = gaps[gaps > 1e-14 * np.abs(distinct[1:])]
+            # Sums such as 0.1 + 0.2, and copies in single precision, differ only by rounding.
+            single = distinct.clip(-1e38, 1e38).astype(np.float32)
+            copies = (single[1:] == distinct[:-1]) | (single[:-1] == distinct[1:])
+            copies &= gaps < 1e-5 * (high - low)
+            gaps = gaps[(gaps > 1e-14 * np.abs(distinct[1:])) & ~copies]
             resolution.append(np.quantile(gaps, 0.25, method="lower") if len(gaps) else 1.0)
         return {
             "mean": centre,
@@ -112,6 +115,6 @@ class Gaussian(Family):
         varied = np.fmax.reduce(values) > np.fmin.reduce(values)
         return dict.fromkeys(
             np.flatnonzero(held.numpy() & varied).tolist(),
-            "has a cluster that sits on a single value, so its variance is held at the "
-            "floor; try fewer components, or the categorical family",
+            "has a cluster too narrow to measure, such as one on a single value, so its variance "
+            "is held at the floor; check for stray codes, or try fewer components",
         )

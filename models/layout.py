@@ -20,7 +20,7 @@ from mixzoo.data.patterns import Patterns
 from mixzoo.data.schema import Schema
 from mixzoo.data.table import Table, code_type, gaps
 from mixzoo.models.catalogue import FAMILIES
-from mixzoo.models.family import Family, Natural, Summary
+from mixzoo.models.family import Family, Matrix, Natural, Summary
 from mixzoo.models.kernel import Features
 
 Prior = Mapping[str, Any]
@@ -102,7 +102,7 @@ class Layout:
         return Table(tuple(blocks), np.ones(len(numbers)))
 
     def features(self, table: Table) -> Features:
-        pieces = []
+        pieces: list[Matrix] = []
         for family, block, gapped in zip(self.families, table.blocks, self.gapped, strict=True):
             pieces += [family.features(block), gaps(block)] if gapped else [family.features(block)]
         return Features(pieces, self.device)
@@ -184,9 +184,9 @@ def join_state(first: Tensor, parts: Iterable[Tensor]) -> Tensor:
 def state_bounds(
     of_first: tuple[float, float],
     families: Sequence[Family],
-    supports: Sequence[Sequence[Constraint]],
+    supports: Sequence[Sequence[Constraint | None]],
 ) -> tuple[Tensor, Tensor]:
-    def side(first: float, bound: Callable[[Constraint], Any]) -> Tensor:
+    def side(first: float, bound: Callable[[Constraint | None], Any]) -> Tensor:
         parts = []
         for family, constraints in zip(families, supports, strict=True):
             zeros = family.tensor(np.zeros((family.n_columns, family.width)))

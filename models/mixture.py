@@ -76,6 +76,6 @@ def row_plate(rows: Rows | None, n_rows: int, device: torch.device) -> Iterator[
     size = n_rows if rows is None else rows.population or len(rows)
     # Left to itself, a plate would shuffle the indices of the whole population at each step.
     given = torch.arange(n_rows if rows is None else len(rows), device=device)
-    with pyro.plate("rows", size, subsample=given, dim=-1, device=str(device)):
-        with poutine.scale(scale=rows.frequency if rows is not None and rows.repeated else 1.0):
-            yield
+    plate = pyro.plate("rows", size, subsample=given, dim=-1, device=str(device))
+    with plate, poutine.scale(scale=rows.frequency if rows is not None and rows.repeated else 1.0):
+        yield

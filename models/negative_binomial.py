@@ -11,7 +11,7 @@ the family runs on the shared kernel, and log-gamma is taken once per distinct c
 
 import copy
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -125,4 +125,5 @@ class NegativeBinomial(Family):
     @staticmethod
     def distribution(theta: Tensor) -> dist.TorchDistribution:
         mean, size = theta.unbind(-1)
-        return dist.NegativeBinomial(size, logits=(mean.clamp(min=FLOOR) / size).log())
+        log_odds = (mean.clamp(min=FLOOR) / size).log()
+        return cast(dist.TorchDistribution, dist.NegativeBinomial(size, logits=log_odds))

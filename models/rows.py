@@ -65,7 +65,7 @@ class Rows:
     def scores(self, coefficients: Tensor) -> Tensor:
         """[..., F] to [..., N], with gradients."""
         flat = self.features.differentiable_scores(coefficients.flatten(end_dim=-2))
-        return flat.unflatten(0, coefficients.shape[:-1])
+        return torch.unflatten(flat, 0, coefficients.shape[:-1])
 
 
 class ComponentRows(TorchDistribution):
@@ -78,7 +78,7 @@ class ComponentRows(TorchDistribution):
         self, layout: Layout, thetas: Sequence[Tensor], z: Tensor, rows: Rows | None
     ) -> None:
         self.layout, self.thetas, self.z, self.rows = layout, thetas, z, rows
-        batch_shape = torch.broadcast_shapes(z.shape, thetas[0].shape[:-3])  # type: ignore[no-untyped-call]
+        batch_shape = torch.broadcast_shapes(z.shape, thetas[0].shape[:-3])
         super().__init__(batch_shape, torch.Size([layout.n_columns]), validate_args=False)
 
     def expand(self, batch_shape: Sequence[int], _instance: None = None) -> "ComponentRows":

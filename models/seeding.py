@@ -34,7 +34,7 @@ class Seeder:
         blends /= blends.sum(axis=-1, keepdims=True)
         weights = np.ones(shape)
         pull = np.exp(rng.uniform(np.log(0.03), np.log(0.4), size=(n_starts, 1))) * weights
-        # Every third start looks for small clusters: it has uneven weights, and stays near its seeds.
+        # Every third start looks for small clusters: uneven weights, and near its seeds.
         uneven = starts % 3 == 2
         weights[uneven] = rng.exponential(size=shape)[uneven] ** 2 + 0.01
         pull[uneven] = rng.uniform(0.4, 0.9, size=shape)[uneven]
@@ -51,6 +51,22 @@ class Seeder:
             blends[starts, component, tried[starts, kept]] += pull[:, component]
             nearest = after[starts, kept]
         return self._fit(blends * weights[..., None])
+
+    def split(self, theta: Tensor, spare: int, n_starts: int, rng: np.random.Generator) -> Tensor:
+        """Starts [S, K, P] like ``theta``, in which a spare component takes half of another."""
+        scores = self.rows.features.scores(self.rows.layout.coefficients(theta))
+        scores[spare] = -torch.inf
+        membership = scores.softmax(0).cpu().numpy()
+        starts = theta.repeat(n_starts, 1, 1)
+        for start in starts:
+            shared = int(rng.choice(len(theta), p=membership.mean(axis=1)))
+            own = membership[shared] / membership[shared].sum()
+            seeds = np.eye(self.size)[rng.choice(self.size, size=2, p=own)]
+            pull = rng.uniform(0.2, 0.9)
+            halves = self._fit((1 - pull) * own + pull * seeds)
+            halves[:, 0] = (theta[shared, 0] + theta[spare, 0]) / 2
+            start[shared], start[spare] = halves
+        return starts
 
     def _fit(self, blends: NDArray[np.float64]) -> Tensor:
         weights = torch.from_numpy(blends).to(self.rows.layout.device)

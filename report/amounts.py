@@ -84,7 +84,7 @@ class Animation:
 def animate(
     model: Fitted | Fit, *, column: str | None = None, X: Any = None, n_frames: int = 24
 ) -> Animation:
-    """:func:`plot_histogram` over the steps of the fit. Early steps move most, and get most frames."""
+    """:func:`plot_histogram` over the steps of the fit. Early steps get most of the frames."""
     fit = fit_of(model, X)
     name, steps = _column(fit, column), fit.path_steps
     if len(steps) > n_frames:
@@ -98,8 +98,8 @@ def animate(
     moving = [*ax.patches, *ax.lines, title]
     for artist in moving:
         artist.set_animated(True)
-    screen.draw()  # type: ignore[no-untyped-call]
-    background = screen.copy_from_bbox(figure.bbox)  # type: ignore[no-untyped-call]
+    screen.draw()
+    background = screen.copy_from_bbox(figure.bbox)
     frames = []
     for step in steps:
         view = histogram(fit, name, step)
@@ -108,10 +108,10 @@ def animate(
         for line, curve in zip(ax.lines, [*view.curves, view.curves.sum(axis=0)], strict=True):
             line.set_data(view.grid, curve)
         title.set_text(f"step {step}")
-        screen.restore_region(background)  # type: ignore[no-untyped-call]
+        screen.restore_region(background)
         for artist in moving:
             ax.draw_artist(artist)
-        frame = Image.fromarray(np.asarray(screen.buffer_rgba())).convert("RGB")  # type: ignore[no-untyped-call]
+        frame = Image.fromarray(np.asarray(screen.buffer_rgba())).convert("RGB")
         frames.append(frame.quantize(128, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE))
     file, durations = io.BytesIO(), [300] * (len(frames) - 1) + [2000]
     frames[0].save(

@@ -35,8 +35,9 @@ def plot_gradient_norms(model: Fitted | Fit, ax: Axes | None = None) -> Axes:
         raise InputError("only a fit by SVI has gradients")
     ax, norms = canvas(ax, 2.8), fit.history().filter(like="gradient_norm:")
     for index, (name, curve) in enumerate(norms.items()):
-        style = {"color": _GREYS[index // 4 % 3], "ls": _DASHES[index % 4], "lw": 1.2}
-        ax.plot(curve.clip(lower=1e-12), label=str(name).partition(":")[2], **style)
+        colour, dashes = _GREYS[index // 4 % 3], _DASHES[index % 4]
+        label = str(name).partition(":")[2]
+        ax.plot(curve.clip(lower=1e-12), label=label, color=colour, ls=dashes, lw=1.2)
     ax.set(yscale="log", ylabel="gradient norm")
     return _by_step(ax)
 

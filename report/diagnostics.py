@@ -53,7 +53,7 @@ def plot_selection(selection: Selected | Sweep, ax: Axes | None = None) -> Axes:
 
 
 def plot_predictive(model: Checked | Checks, ax: Axes | None = None) -> Axes:
-    """The most surprising statistics of the data, against their range in data drawn from the fit."""
+    """The most surprising statistics of the data, against their range in drawn data."""
     table = (model if isinstance(model, Checks) else model.checks_).predictive[:_MOST_STATISTICS]
     ax, y = canvas(ax, 1.0 + 0.3 * len(table)), np.arange(len(table))
     # Each line is scaled so that its 95% range runs from -1 to 1.

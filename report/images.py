@@ -86,7 +86,7 @@ def _mosaic(
         raise InputError(f"{n_pixels} columns are no {height} x {width} image; pass its shape")
     top, left = math.ceil(gap * height), math.ceil(gap * width / 2)
     down, across = height + top, width + 2 * left
-    n_rows, n_columns = (1 + max(tile[axis] for tile in tiles) for axis in (0, 1))
+    n_rows, n_columns = 1 + max(t[0] for t in tiles), 1 + max(t[1] for t in tiles)
     pixels = np.nan_to_num([tile[2] for tile in tiles])
     low, high = min(pixels.min(), 0), max(pixels.max(), 1e-12)
     picture = np.ones((n_rows * down, n_columns * across, 3))

@@ -74,12 +74,13 @@ def test_earlier_results_are_kept(train, refusal, data):
     assert main(arguments) == main(arguments) == 0
     assert sorted(path.name for path in Path("runs").iterdir()) == ["data", "data-2"]
     assert "--overwrite" in refusal(*arguments, "--out", "runs/data")
-    Path("runs/data/mine.txt").write_text("mine")
+    Path("runs/data/figures").mkdir()
+    Path("runs/data/figures/mine.png").write_text("mine")
     assert (
         main([*arguments, "--out", "runs/data", "--overwrite", "--set", "inference.methods=em"])
         == 0
     )
-    assert Path("runs/data/mine.txt").exists()
+    assert Path("runs/data/figures/mine.png").exists()
     assert not Path("runs/data/svi.mixzoo").exists()
 
 

@@ -73,7 +73,7 @@ def test_a_fit_leaves_global_state_alone(method):
             )
 
         before = state()
-        with pyro.poutine.trace() as outer, torch.no_grad():
+        with pyro.poutine.trace() as outer, torch.inference_mode():
             model = Mixture(method=method).fit(ANSWERS)
             model.predict(ANSWERS, sample=True), model.sample(3), model.parameters_
         assert state() == before

@@ -53,7 +53,7 @@ def test_a_family_for_each_column(method, n_rows):
 def test_planted_parameters_are_recovered(family, method):
     model = fitted(family, planted(family, 20_000, gaps=0.05), method, n_init=1)
     truth = np.concatenate(
-        [[w, *sum(k, [])] for w, k in zip(WEIGHTS, CASES[family].theta, strict=True)]
+        [[w, *np.concatenate(k)] for w, k in zip(WEIGHTS, CASES[family].theta, strict=True)]
     )
     table = model.parameters_
     np.testing.assert_allclose(table.estimate, truth, rtol=0.12, atol=0.02)
@@ -146,6 +146,26 @@ def test_no_variance_collapses(method):
     values = np.r_[np.random.default_rng(0).normal(50, 10, 200).round(), [0.0] * 30]
     variances = fitted("gaussian", values, method).parameters_at().query("parameter == 'variance'")
     assert variances.estimate.min() == pytest.approx(1 / (2 * np.pi))
+
+
+@methods
+@degenerate
+@pytest.mark.parametrize("outlier", [999, 999_999])
+def test_outliers_do_not_merge_clusters(method, outlier):
+    rng = np.random.default_rng(0)
+    values = np.r_[rng.normal(0, 1, 100), rng.normal(6, 1, 100), [outlier] * 3]
+    means = fitted("gaussian", values, method, 3, n_init="auto").parameters_at().estimate[1::3]
+    np.testing.assert_allclose(sorted(means), [0, 6, outlier], atol=0.2)
+    counts = np.r_[rng.poisson(2, 100), rng.poisson(10, 100), 10 * outlier]
+    rates = fitted("poisson", counts, method, 3, n_init="auto").parameters_at().estimate[1::2]
+    np.testing.assert_allclose(sorted(rates), [2, 10, 10 * outlier], rtol=0.1)
+
+
+def test_copies_in_single_precision_do_not_lower_the_variance_floor():
+    values = np.random.default_rng(0).normal(size=200).round(1)
+    values[::2] = values[::2].astype(np.float32)
+    family = fitted("gaussian", values, "em", 1).result_.layout.families[0]
+    assert family.constants["resolution"].item() == pytest.approx(0.1)
 
 
 @methods

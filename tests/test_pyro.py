@@ -142,5 +142,5 @@ def test_fit_runs_the_public_pair_under_svi(monkeypatch):
 
 
 def test_a_tensor_of_other_values_is_refused():
-    with pytest.raises(InputError, match="0.5 is no bernoulli value"):
+    with pytest.raises(InputError, match=r"0\.5 is no bernoulli value"):
         MixtureModel([Bernoulli(2)], 2)(torch.tensor([[0.0, 0.5]]))

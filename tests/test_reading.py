@@ -186,6 +186,78 @@ def test_an_unusual_last_respondent_is_kept(file, last):
     assert len(read(file([*LINES, last]), id="respondent")[1]) == 61
 
 
+LIKERT = ["Agree,Agree,Disagree,Yes", "Disagree,Neutral,Agree,No"]
+YES_NO = [f"{a},{b}" for a in ("Yes", "No") for b in ("Yes", "No")] * 5
+NUMBERED = [f"{100 + n},{row}" for n, row in enumerate(YES_NO)]
+CODED = [f"R{n:02d},{n % 7 + 15},{n % 5 + 18}" for n in range(20)]
+
+
+@pytest.mark.parametrize(
+    ("lines", "n_rows", "names"),
+    [
+        (["a,b,c,d", *LIKERT * 5, "Not at all sure,,,", "Agree,Agree,,", *LIKERT * 9], 30, "abcd"),
+        (["a,b,c,d", *LIKERT * 5, "Prefer not to say,,,"], 11, "abcd"),
+        (["a,b,c,d", *LIKERT * 5, "Average,Agree,Agree,No"], 11, "abcd"),
+        (["id,a,b", "A1,Agree,Yes", "A2,Neutral,No", "", "A3,Disagree,"], 3, "ab"),
+        (["id,a,b", "A1,Neutral,No", *(f"A{n},Agree,Yes" for n in range(2, 12))], 11, "ab"),
+        (["id,a,b", *(f"{n},{n % 3},{n % 4}" for n in range(20)), "20,refused,skip"], 21, "ab"),
+        (["n", "1", "2", "1", "0", "3", "7"], 6, "n"),
+        (["id,a,b", ",Response,Response", *NUMBERED], 20, "ab"),
+        (["a,b", "Do you smoke?,Do you drink?", *YES_NO], 20, "ab"),
+        (["id,Habits,", ",smoke,drink", *NUMBERED], 20, ["Habits: smoke", "Habits: drink"]),
+        (["Project,Staff,Spring", "Author,Ann,Paris", "", "id,a,b", *CODED], 20, "ab"),
+        (["id,a,b", *CODED, "合計,400,410"], 20, "ab"),
+        (["id,a,b", *CODED, "Total,400,410", "Mean,20.1,20.5"], 20, "ab"),
+        (["id,a,b", *CODED, "", "Exported 2024-01-05"], 20, "ab"),
+        (["id,a,b", *CODED, "", "item,2022,2023", "a,3,4"], 20, "ab"),
+        (["id,a,b", *NUMBERED, "", "Yes,10,10", "No,10,10"], 20, "ab"),
+        (["a,b", *YES_NO, "10,10"], 20, "ab"),
+        (["a,b", *["1,0", "0,1", "1,1"] * 10, "20,20", "", "Source: survey"], 30, "ab"),
+        (["a,b,,Mean a,3.1", *YES_NO[:1], "Yes,No,,Mean b,2.2", *YES_NO[2:]], 20, "ab"),
+        (["a,b", *YES_NO, "Confidential"], 20, "ab"),
+        (["a,b,c", *(f"{row},Yes" for row in YES_NO), "", "Yes,20,19", "No,20,21"], 20, "abc"),
+        (["a,n", "yes,50", "no,20", "yes,10", ",80"], 3, "an"),
+        (["id,a,b", ",Response,Yes", *NUMBERED], 20, "ab"),
+        (YES_NO, 20, "01"),
+        (["a b", *["0 1", "1 0"] * 5], 10, "ab"),
+    ],
+)  # fmt: skip
+def test_where_the_data_begins_and_ends(file, lines, n_rows, names):
+    schema, table, _ = read(file(lines))
+    assert ([column.name for column in schema.columns], len(table)) == (list(names), n_rows)
+
+
+def test_a_note_amid_the_data_never_ends_it(file):
+    with pytest.raises(InputError, match="row 22 looks like a note"):
+        read(file(["a,b", *YES_NO, "Note: wave 2 follows", "Yes,", *YES_NO]))
+
+
+@pytest.mark.parametrize(
+    ("values", "levels"),
+    [
+        (["F", "N"], ("F", "N")),
+        (["F", "T", "true"], ("F", "T")),
+        (["Cat", "Cat", "cat.", "Dog"], ("Cat", "Dog")),
+        (['"1,2"', "1", '"2,3"', "3"], ("1", "1,2", "2,3", "3")),
+        (["１", "2", "3", "1", "1"], ("1", "2", "3")),
+    ],
+)
+def test_levels_are_neither_merged_nor_invented(file, values, levels):
+    lines = ["q,other", *(f"{value},1" for value in values * 4)]
+    assert read(file(lines))[0].columns[0].levels == levels
+
+
+def test_measurements_in_small_files_are_not_identifiers(file, tmp_path):
+    for month in range(12):
+        file(["age", *map(str, RNG.choice(range(20, 60), 6, replace=False))], f"{month}.csv")
+    assert read(tmp_path)[0].columns[0].name == "age"
+
+
+def test_ticked_boxes_are_not_silently_constant():
+    boxes = SURVEY.assign(tea=np.where(SURVEY.mood > 0, "Tea", None))
+    assert "'tea': it holds one answer and gaps" in read(boxes)[2]
+
+
 def test_missing_codes_are_gaps(file):
     path = file([*LINES, "161,Refused,refused,99,99.0,REFUSED"])
     assert np.isnan(read(path, missing=[99, "refused"])[1].numbers()[-1]).all()
@@ -214,6 +286,7 @@ def test_identifiers_and_free_text_are_not_items():
         ("7,Yes,Cat,0,lots,170", "auto", "row 5, column 'visits': 'lots' .* data.missing"),
         ("7,Maybe,Cat,0,3,170", "poisson", "row 5, column 'smoker': 'Maybe' .* categorical"),
         ("7,Yes,Cat, dog,0,3,170", "auto", "row 5, .* past the last column"),
+        ("7,Yes,Cat,#DIV/0!,3,170", "auto", "row 5, column 'mood': '#DIV/0!' is not one of"),
         ("Subtotal,,,,12,", "poisson", "row 5 looks like a note.*data.last_row"),
         ('7,Yes,"Cat,0,3,170', "poisson", "line 5 opens a quote"),
     ],

@@ -169,5 +169,9 @@ def test_resuming_after_a_kill_and_refusing_changes(arguments, monkeypatch, refu
     assert "the data changed" in refusal(*command, "--resume", "--data", "fewer.csv")
     assert main([*command, "--resume"]) == main(["train", *arguments, "--out", "unbroken"]) == 0
     pd.testing.assert_frame_equal(estimates("out"), estimates("unbroken"), rtol=1e-12)
+    Path("runs/run").mkdir(parents=True)
+    Path("runs/run-2.checkpoint").touch()
+    assert main(["train", *arguments, "--overwrite"]) == 0
+    assert not list(Path("runs/run").iterdir()) and Path("runs/run-2/summary.json").exists()
     Path("other.checkpoint").write_text("junk")
     assert "damaged" in refusal("train", *arguments, "--out", "other", "--resume")
