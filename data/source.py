@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from mixzoo.data import arrays, datasets, files, images, spreadsheets
+from mixzoo.data import arrays, datasets, delimited, files, images, workbooks
 from mixzoo.data.columns import Catalogue, Weighted, describe_columns
 from mixzoo.data.errors import InputError
 from mixzoo.data.options import DataOptions
@@ -164,13 +164,13 @@ class Source:
             self._note_shape(arrays.open_npy(file).shape)
             self._parts.append(partial(_stream, arrays.npy_sheets, file, options))
         elif file.suffix in files.WORKBOOK:
-            self._parts.append(spreadsheets.read_workbook(file, options))
+            self._parts.append(workbooks.read_workbook(file, options))
         elif images.is_idx(file.name):
             labels = images.read_idx(options.labels_path) if options.labels_path else None
             threshold = images.DEFAULT_THRESHOLD if options.threshold is None else options.threshold
             self._add_images(images.read_idx(file.path), labels, file.name, threshold)
         elif file.suffix in (*files.TEXT, ".txt", ".dat", ""):
-            self._parts.append(spreadsheets.read_text(file, options))
+            self._parts.append(delimited.read_text(file, options))
         else:
             raise InputError(f"{file.name} can't be read; save it as CSV, .xlsx, Parquet or .npy")
 

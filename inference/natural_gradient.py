@@ -90,10 +90,10 @@ class NaturalGradient(PyroOptim):
 
     def __call__(self, params: Iterable[Tensor], *args: Any, **kwargs: Any) -> None:
         posterior, newest = self.elbo.posterior, self.elbo.statistics
-        whole = self.average is None or self.step_size == 1
-        self.average = (
-            newest if self.average is None or whole else self.average.lerp(newest, self.step_size)
-        )
+        if self.average is None or self.step_size == 1:
+            self.average = newest
+        else:
+            self.average = self.average.lerp(newest, self.step_size)
         current = read_store(posterior)
         self.latest = posterior.update(self.average, current)
         change = posterior.named((self.latest - current) / self.step_size)

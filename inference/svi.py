@@ -12,8 +12,9 @@ from mixzoo.guides.mixture import MixtureGuide
 from mixzoo.guides.posterior import Posterior
 from mixzoo.inference.ascent import Ascent, Step, ascend
 from mixzoo.inference.job import Job
+from mixzoo.inference.minibatches import batch_size
 from mixzoo.inference.natural_gradient import ChunkedELBO, NaturalGradient, write_store
-from mixzoo.inference.noisy_svi import GRADIENT, batch_size, descend_noisily
+from mixzoo.inference.noisy_svi import GRADIENT, descend_noisily
 from mixzoo.inference.objectives import Evidence
 from mixzoo.inference.result import Outcome
 from mixzoo.inference.runtime import isolated, reseed

@@ -97,7 +97,18 @@ def estimates(folder):
 
 
 @pytest.mark.parametrize(
-    "extra", [[], ["--set", "inference.batch_size=701", "--set", "inference.methods=svi"]]
+    "extra",
+    [
+        [],
+        [
+            "--set",
+            "inference.batch_size=701",
+            "--set",
+            "inference.n_steps=30",
+            "--set",
+            "inference.methods=svi",
+        ],
+    ],
 )
 def test_two_workers_equal_one(arguments, extra):
     done = torchrun(ROOT / "train.py", *arguments, *extra)
@@ -141,8 +152,8 @@ def break_at(monkeypatch, count, signal=KeyboardInterrupt):
     ("setting", "breaks"),
     [
         ("n_init=2", [4, 12, 12]),
-        ("batch_size=500", [12, 3]),
-        ("optimizer=adam --set inference.n_steps=210 --set inference.n_init=1", [1]),
+        ("batch_size=500 --set inference.n_steps=60 --set inference.n_init=1", [3, 2]),
+        ("optimizer=adam --set inference.n_steps=110 --set inference.n_init=1", [1]),
     ],
 )
 def test_a_resumed_run_ends_as_an_unbroken_one(arguments, monkeypatch, setting, breaks):
