@@ -181,7 +181,7 @@ def data_rows(
     The last ``n_bare`` rows were lines of text with no separator in them.
     """
     body, numbers = _Body(sheet, n_bare), sheet.frame.index
-    rows, headers = body.rows, []
+    rows, headers = body.rows, list[int]()
     suspect = (body.n_foreign + body.n_novel) > 0
     # Survey tools repeat the header as question texts or codes.
     while len(rows) > 4 and len(headers) < 3 and suspect[rows[0]] and body.is_header(rows[0]):

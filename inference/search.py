@@ -73,23 +73,27 @@ def search(
     given = given_for(job, n_components) is not None
     objective = objective_in(torch.float64 if given else job.search_precision(first * n_components))
     with job.bar(label) as bar:
-        race, wanted, waves = _Race(job, objective, rule, bar.update), first, itertools.count()
-        while len(race.values) < wanted:
-            n_starts = min(per_wave, wanted - len(race.values))
-            race.run(draw_starts(job, n_components, n_starts, next(waves)))
-            if len(race.values) == wanted and race.n_best < AUTO_REPEATS:
-                wanted = min(cap, wanted + first)
-        if race.leader is None:
-            raise InputError("no start reached a finite likelihood; check the priors and init")
+        race, waves = _Race(job, objective, rule, bar.update), itertools.count()
+
+        def run_up_to(total: int) -> None:
+            while len(race.values) < total:
+                n_starts = min(per_wave, total - len(race.values))
+                race.run(draw_starts(job, n_components, n_starts, next(waves)))
+
+        run_up_to(first)
         # Far outliers can lead every start to waste a component, while two clusters share one.
-        for attempt in range(n_components if cap > first and rule.tolerance else 0):
+        while race.leader and rule.tolerance and len(race.values) + _SPLITS <= cap:
             theta, before = objective.estimate(race.leader.point)[0], race.leader.value
             if (spare := _spare_component(job, theta)) is None:
                 break
-            rng = job.rng(6, n_components, attempt)
+            rng = job.rng(6, n_components, next(waves))
             race.run(job.seeder.split(theta, spare, min(per_wave, _SPLITS), rng))
             if race.leader.value < before + same_optimum(job, before):
                 break
+        while race.n_best < AUTO_REPEATS and len(race.values) < cap:
+            run_up_to(min(cap, len(race.values) + first))
+    if race.leader is None:
+        raise InputError("no start reached a finite likelihood; check the priors and init")
     return replace(race.leader, n_starts=len(race.values), n_best=race.n_best)
 
 
@@ -126,12 +130,11 @@ def _spare_component(job: Job, theta: Tensor) -> int | None:
     """A component that the likelihood can do without, if there is one."""
     if len(theta) > _MOST_TO_REPAIR:
         return None
-    likelihood = Likelihood(job.search_data)
     points = theta.repeat(len(theta) + 1, 1, 1)  # the last keeps every component
     coefficients = job.data.layout.coefficients(points)
     coefficients[:-1, :, 0].diagonal().fill_(-1e100)
     points = job.data.layout.maximize(job.search_data.expect(coefficients)[1], points)
-    values = likelihood.step(points, points).value
+    values = job.search_data.expect(job.data.layout.coefficients(points))[0]
     spare = int(values[:-1].argmax())
     worth = job.layout.n_parameters(2) - job.layout.n_parameters(1)  # a nat for each parameter
     return spare if values[spare] > values[-1] - worth else None

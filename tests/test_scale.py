@@ -96,21 +96,9 @@ def estimates(folder):
     return pd.read_csv(f"{folder}/parameters.csv")
 
 
-@pytest.mark.parametrize(
-    "extra",
-    [
-        [],
-        [
-            "--set",
-            "inference.batch_size=701",
-            "--set",
-            "inference.n_steps=30",
-            "--set",
-            "inference.methods=svi",
-        ],
-    ],
-)
-def test_two_workers_equal_one(arguments, extra):
+@pytest.mark.parametrize("settings", ["", "batch_size=701 n_steps=30 methods=svi"])
+def test_two_workers_equal_one(arguments, settings):
+    extra = [f"--set=inference.{setting}" for setting in settings.split()]
     done = torchrun(ROOT / "train.py", *arguments, *extra)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("Results are in") == 1
