@@ -53,7 +53,6 @@ def commands():
         "`--help`": ("train", "--help"),
         "`bernoulli_mnist.yaml`": mnist,
         "the same without figures and report": (*mnist, *quiet),
-        "the same with intervals and residuals": (*mnist, "--set", "output.intervals=true"),
         "`bernoulli_mnist_all.yaml`": ("train", "--config", "bernoulli_mnist_all"),
         "`poisson_bikes.yaml`": ("train", "--config", "poisson_bikes", "--data", bikes),
         "gss82, `-k 1-6`": ("train", "--data", gss82, "-k", "1-6"),
@@ -83,7 +82,7 @@ def calls():
     gss82 = workloads.survey("gss82")
     test = {"family": "categorical", "methods": "em", "bootstrap": 199, "progress": False}
     work = {
-        "reading and encoding that CSV": lambda: timed(lambda: read("large.csv")),
+        "reading and encoding a CSV of 1,000,000 x 20": lambda: timed(lambda: read("large.csv")),
         "`pandas.read_csv` alone": lambda: timed(lambda: pd.read_csv("large.csv")),
         "reading and encoding it with answers as words": lambda: timed(lambda: read("words.csv")),
         "`pandas.read_csv` alone on those": lambda: timed(lambda: pd.read_csv("words.csv")),

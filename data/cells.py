@@ -101,11 +101,26 @@ class Cells:
 
     def counts(self, frequency: NDArray[np.float64] | None = None) -> NDArray[np.float64]:
         """How many rows hold each value; zero for gaps."""
-        counts = np.bincount(self.codes + 1, frequency, len(self.values) + 1)[1:]
+        if frequency is None:
+            return self._counts
+        return np.where(
+            self.gaps, 0.0, np.bincount(self.codes + 1, frequency, len(self.gaps) + 1)[1:]
+        )
+
+    @cached_property
+    def _counts(self) -> NDArray[np.float64]:
+        if len(self.values) > 16:
+            return self.counts(np.ones(len(self.codes)))
+        counts = [np.count_nonzero(self.codes == code) for code in range(len(self.values))]
         return np.where(self.gaps, 0.0, counts)
 
     def per_row(self, of_values: NDArray[Any], empty: float) -> NDArray[Any]:
-        return np.append(of_values, np.array(empty, dtype=of_values.dtype)).take(self.codes)
+        table = np.append(of_values, np.array(empty, dtype=of_values.dtype))
+        if table.itemsize == self.codes.itemsize == 1:
+            # Byte for byte, which is four times as fast as indexing. The code -1 is the byte 255.
+            translation = table.tobytes().ljust(256, table[-1:].tobytes())
+            return np.frombuffer(bytearray(self.codes.data).translate(translation), table.dtype)
+        return table.take(self.codes)
 
 
 def missing_numbers(missing: Sequence[str]) -> list[float]:

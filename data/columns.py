@@ -65,6 +65,7 @@ def describe_columns(
     censuses = {name: Census(name) for name in items if name not in plain}
     notes: list[str] = []
     for sheet, frequency in sheets if censuses else ():
+        sheet.read_ahead(list(censuses))
         for name, census in censuses.items():
             census.add(sheet.cells(name), frequency)
         extra = [] if names else [name for name in sheet.names if not first.has(name)]

@@ -2,11 +2,14 @@
 
 import csv
 import io
+import mmap
 import re
+import warnings
 from collections import Counter
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from mixzoo.data.errors import InputError
@@ -22,63 +25,73 @@ _ENCODINGS = "set data.encoding (usually cp1252, cp932 for Shift JIS, or utf-16)
 
 
 def read_text(file: File, options: DataOptions) -> Sheet:
-    try:
-        text = file.read().decode(options.encoding).removeprefix("\ufeff")
-    except LookupError:
-        raise InputError(f"unknown encoding {options.encoding!r}; {_ENCODINGS}") from None
-    except UnicodeError:
-        raise InputError(f"{file.name} is not {options.encoding} text; {_ENCODINGS}") from None
-    if "\0" in text:
-        raise InputError(f"{file.name} is not {options.encoding} text; {_ENCODINGS}")
-    separator, head = _split_head(text[: 1 << 22])
+    content = _as_utf8(file, options.encoding)
+    separator, head = _split_head(content[: 1 << 20].decode("utf-8-sig", "ignore"))
     header, start = locate(head, file.name, options)
-    width = max(map(len, head))
     titles = None if header is None else _over_its_columns(head[header], head[start:])
-    names = column_names(titles, width, file.name)
-    as_text = {fold(name) for name in (options.id, options.label) if name}
-    dtypes: dict[Any, Any] = {}
+    names = column_names(titles, max(map(len, head)), file.name)
+    usual_decimal, quoted = _USUAL_DECIMAL.get(separator), content.find(b'"') >= 0
     # pandas reads "1.234" as a decimal and "007" as 7, which is not always what they mean.
-    dots_in_doubt = (options.decimal or _USUAL_DECIMAL.get(separator)) == "," and "." in text
-    for index, name in enumerate(names):
-        sample = [row[index] for row in head[start:] if index < len(row) and row[index]]
-        if fold(name) in as_text or dots_in_doubt:
-            dtypes[index] = "string[pyarrow]"
-        elif len(set(sample)) <= 40:
-            dtypes[index] = "category"
-        elif not all(map(is_number, sample)):
-            dtypes[index] = "string[pyarrow]"
+    dots_in_doubt = (options.decimal or usual_decimal) == "," and content.find(b".") >= 0
+    as_text = names if dots_in_doubt else [name for name in (options.id, options.label) if name]
+    spaced_quotes = quoted and content.find(f'{separator} "'.encode()) >= 0
+    on_disk = file.member is None and options.encoding == "utf-8"  # which pandas reads in parallel
     try:
-        frame = pd.read_csv(
-            io.BytesIO(text.encode()),
-            sep=separator,
-            names=range(width),
-            index_col=False,
-            skiprows=start,
-            nrows=max(options.last_row - start, 0) if options.last_row else None,
-            dtype=dtypes,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            keep_default_na=False,
-            na_values=[""],
-            low_memory=len(dtypes) == width,
-        )
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            frame = pd.read_csv(
+                file.path if on_disk else io.BytesIO(content),
+                sep=separator,
+                names=range(len(names)),
+                index_col=False,
+                skiprows=start,
+                nrows=max(options.last_row - start, 0) if options.last_row else None,
+                dtype=_dtypes(names, head[start:], as_text),
+                skip_blank_lines=False,
+                skipinitialspace=separator == " " or spaced_quotes,
+                keep_default_na=False,
+                na_values=[""],
+            )
     except pd.errors.ParserError as error:
         cause = " ".join(str(error).split()).removeprefix("Error tokenizing data. C error: ")
         raise InputError(
             f"{file.name}: {cause}; quote any text that holds {separator!r} and close every quote"
         ) from None
     sheet = as_sheet(frame, names, header, start, file.name, options)
-    sheet.usual_decimal = _USUAL_DECIMAL.get(separator)
-    if '"' in text and len(frame) + start < text.count("\n") + (text[-1] != "\n"):
-        _refuse_open_quote(text, separator, file.name)
-    sheet = trim(sheet, options, len(text[text.rfind(separator) + 1 :].splitlines()[1:]))
+    sheet.usual_decimal = usual_decimal
+    if quoted and len(frame) + start < content[:-1].count(b"\n") + 1:
+        _refuse_open_quote(str(content, "utf-8"), separator, file.name)
+    tail = content[-4096:].rpartition(separator.encode())[2]
+    sheet = trim(sheet, options, n_bare=len(tail.splitlines()[1:]))
     for name in [name for name in names[len(titles or names) :] if sheet.has(name)]:
-        problem = (
-            f"lies past the last column of the header; quote any text that holds {separator!r}"
-        )
+        problem = f"lies past the last column of the header; quote text that holds {separator!r}"
         cells = sheet.cells(name)
         sheet.refuse(cells.per_row(~cells.gaps, False)[:, None], [name], problem)
     return sheet
+
+
+def _as_utf8(file: File, encoding: str) -> bytes | mmap.mmap:
+    content = file.mapped()
+    try:
+        if encoding != "utf-8" or np.frombuffer(content, np.uint8).max(initial=0) > 127:
+            content = str(content, encoding).encode()
+    except LookupError:
+        raise InputError(f"unknown encoding {encoding!r}; {_ENCODINGS}") from None
+    except UnicodeError:
+        raise InputError(f"{file.name} is not {encoding} text; {_ENCODINGS}") from None
+    if b"\0" in content[:4096]:
+        raise InputError(f"{file.name} is not {encoding} text; {_ENCODINGS}")
+    return content
+
+
+def _dtypes(names: list[str], top: list[list[str]], as_text: list[str]) -> dict[Any, Any]:
+    kept, dtypes = set(map(fold, as_text)), dict[Any, Any]()
+    for index, name in enumerate(names):
+        sample = {row[index] for row in top if index < len(row) and row[index]}
+        if fold(name) in kept:
+            dtypes[index] = str
+        elif len(sample) <= 40 and all(map(is_number, sample)):
+            dtypes[index] = "category"  # a byte a cell
+    return dtypes
 
 
 def _over_its_columns(header: list[str], below: list[list[str]]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import glob
 import io
+import mmap
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -32,6 +33,13 @@ class File:
             return self.path
         with zipfile.ZipFile(self.path) as archive:
             return io.BytesIO(archive.read(self.member))
+
+    def mapped(self) -> bytes | mmap.mmap:
+        """The same bytes as :meth:`read`, without copying a file on disk."""
+        if self.member is not None or not self.path.stat().st_size:
+            return self.read()
+        with self.path.open("rb") as file:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
     def read(self) -> bytes:
         content = self.content()

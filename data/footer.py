@@ -69,6 +69,7 @@ def _column(cells: Cells, filled: NDArray[np.bool_], name: str, top: NDArray[np.
 class _Body:
     def __init__(self, sheet: Sheet, n_bare: int) -> None:
         self.bare = len(sheet) - n_bare
+        sheet.read_ahead(sheet.names)
         cells = [sheet.cells(name) for name in sheet.names]
         filled = [_filled(own) for own in cells]
         self.n_filled = np.zeros(len(sheet), np.int32)

@@ -70,9 +70,12 @@ class Schema:
             ready = sheet.zeros_and_ones([column.name for column in group])
             if ready is not None:
                 return ready
-        codes = np.empty((len(sheet), len(group)), code_type(len(group[0].levels)))
-        for index, column in enumerate(group):
-            codes[:, index] = _level_codes(sheet, column, frequency)
+        sheet.read_ahead([column.name for column in group])
+        by_column = [_level_codes(sheet, column, frequency) for column in group]
+        codes = np.empty((len(sheet), len(group)), by_column[0].dtype)
+        for start in range(0, len(sheet), 1 << 14):  # a run of rows at a time stays in cache
+            rows = slice(start, start + (1 << 14))
+            np.stack([own[rows] for own in by_column], axis=1, out=codes[rows])
         return codes
 
     def _numbers(self, sheet: Sheet, group: list[Column]) -> Block:

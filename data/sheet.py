@@ -1,6 +1,8 @@
 """A run of raw rows under named columns, which knows where each cell came from."""
 
+import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -56,6 +58,12 @@ class Sheet:
                 self.frame[name], self.missing, self.decimal, self.usual_decimal
             )
         return self._cells[name]
+
+    def read_ahead(self, names: Sequence[str]) -> None:
+        """Reduce long columns to their distinct values on all cores."""
+        if len(self) >= 100_000:
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                list(pool.map(self.cells, names))
 
     def error(self, position: int, name: str, problem: str) -> InputError:
         """An error that gives the address and the value of a cell."""
