@@ -106,7 +106,6 @@ def measure(key, options, kept):
             )
             assert math.isclose(ours["value"], on_cpu["value"], rel_tol=MARGIN), (ours, on_cpu)
         job["goal"] = work.optimum - 0.01 if work.optimum else ours["value"] * (1 + MARGIN)
-        ours["matched"] = loosest("mixzoo", job, options) if work.task == "em" else None
         for name in [name for name in work.peers if name not in kept]:
             times = [r["seconds"] for r in kept.values() if "seconds" in r]
             try:
@@ -117,16 +116,19 @@ def measure(key, options, kept):
                         name, job | {"goal": ours["elbo"] * (1 + MARGIN)}, options
                     )
                 else:  # a peer that is far behind the fastest needs no exact time
-                    kept[name] = loosest(name, job, options, 15 + 2 * min(times, default=200))
+                    kept[name] = loosest(name, job, options, 15 + 1.2 * min(times, default=200))
             except Failure as failure:
                 kept[name] = {"note": str(failure)}
             print(key, name, kept[name], file=sys.stderr, flush=True)
+        fastest = min((r["seconds"] for r in kept.values() if "seconds" in r), default=math.inf)
+        missed = work.task == "em" and fastest < work.target * ours["seconds"]
+        ours["matched"] = loosest("mixzoo", job, options) if missed else None
     return ours
 
 
 def print_tables(results):
     print(
-        "| Work | mixzoo | Fastest peer | Ratio | Target | Ratio, both at the loosest |\n"
+        "| Work | mixzoo | Fastest peer | Ratio | Target | If missed: with `tol` as loose |\n"
         + "| --- " * 6
         + "|"
     )
@@ -171,6 +173,7 @@ def main():
     results = {}
     for key in options.work or WORK:
         results[key] = measure(key, options, kept.setdefault(key, {})), kept[key]
+        print(key, "mixzoo", results[key][0], file=sys.stderr, flush=True)
         if options.keep:
             options.keep.write_text(json.dumps(kept, indent=1))
     print_tables(results)

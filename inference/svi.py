@@ -21,7 +21,7 @@ from mixzoo.inference.runtime import isolated, reseed
 from mixzoo.inference.search import draw_starts, n_starts_wanted, same_optimum, search
 from mixzoo.models.mixture import MixtureModel
 
-_RETRACED_STEPS = 120
+_RETRACED_STEPS, _RETRACED_WORK = 120, 3e9
 
 
 def fit_svi(job: Job, n_components: int) -> Outcome:
@@ -50,7 +50,12 @@ def fit_svi(job: Job, n_components: int) -> Outcome:
             )
             n_starts, n_best = screened.n_starts, screened.n_best
             # SVI retraces the winner from its random start, unless that would take long.
-            quick = job.search_data is job.data and len(screened.trail["value"]) <= _RETRACED_STEPS
+            steps = len(screened.trail["value"])
+            quick = (
+                steps <= _RETRACED_STEPS
+                and steps * job.data.n_cells * n_components < _RETRACED_WORK
+            )
+            quick = quick and job.search_data is job.data
             retraced = quick and not noisy and settings.n_steps is None
             start = screened.start if retraced else screened.point
 
