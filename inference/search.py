@@ -70,7 +70,8 @@ def search(
     """Run the starts in batches that fit in memory, and keep the best."""
     first, cap = n_starts_wanted(job, n_components)
     per_wave = max(1, min(1024, _WAVE_NUMBERS // (n_components * job.data.layout.n_features)))
-    given = given_for(job, n_components) is not None
+    # A prescribed run is followed exactly.
+    given = given_for(job, n_components) is not None or rule.tolerance is None
     objective = objective_in(torch.float64 if given else job.search_precision(first * n_components))
     with job.bar(label) as bar:
         race, waves = _Race(job, objective, rule, bar.update), itertools.count()

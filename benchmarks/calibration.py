@@ -1,7 +1,7 @@
 """How often 95% intervals hold the truth, and how often the bootstrap test rejects a true K.
 
-python benchmarks/coverage.py intervals [--sets 1000]
-python benchmarks/coverage.py bootstrap [--sets 400]
+python benchmarks/calibration.py intervals [--sets 1000]
+python benchmarks/calibration.py bootstrap [--sets 400]
 """
 
 import argparse
