@@ -139,10 +139,11 @@ def print_tables(results):
             continue
         name = min(timed, key=lambda name: timed[name]["seconds"])
         seconds, target = timed[name]["seconds"], WORK[key].target
+        note = f" ({timed[name]['note']})" if "note" in timed[name] else ""
         ratio = seconds / ours["seconds"]
         matched = f"{seconds / ours['matched']['seconds']:.1f}x" if ours["matched"] else ""
         print(
-            f"| {WORK[key].title} | {ours['seconds']:.3f} s | {name}, {seconds:,.2f} s "
+            f"| {WORK[key].title} | {ours['seconds']:.3f} s | {name}, {seconds:,.2f} s{note} "
             f"| **{ratio:,.1f}x** | {target:,}x{', missed' * (ratio < target)} | {matched} |"
         )
     print(

@@ -23,7 +23,9 @@ from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.seeding import Seeder
 
 SEARCH_ROWS = 200_000  # starts are compared on a sample this large, when the data is far larger
-PATIENCE = 1000  # starts cross long plateaus, so only the hopeless are dropped
+MANY_PATTERNS = 10_000
+# On small data, starts cross long plateaus and steps are cheap, so only the hopeless are dropped.
+PATIENCE, PATIENCE_IF_MANY = 1000, 100
 EXACT_CELLS = 300_000  # up to here the winner is taken to the last digit, for that costs little
 
 
@@ -80,7 +82,8 @@ class Job:
 
     def search_precision(self, n_scores: int) -> torch.dtype:
         """Single precision only where it pays. The winner always finishes in double."""
-        large = self.search_data.n_cells * n_scores > 2_000_000 and n_scores >= 8
+        work = self.search_data.n_cells * n_scores
+        large = n_scores >= 4 and work > (2e6 if n_scores >= 8 else 1e7)
         narrow = large and all(family.suits_float32 for family in self.layout.families)
         return torch.float32 if narrow else torch.float64
 
@@ -93,12 +96,14 @@ class Job:
         if settings.n_steps is not None and not screening:
             return Rule(None, settings.n_steps, settings.accelerate)
         n_rows, n_patterns = self.patterns.n_rows, self.patterns.n_patterns
-        tolerance = min(max(1e-4, 2e-6 * n_patterns, 1e-8 * n_rows), 0.5)
+        many = n_patterns > MANY_PATTERNS
+        tolerance = min(max(1e-4, (2e-5 if many else 2e-6) * n_patterns, 1e-8 * n_rows), 0.5)
         if final and self.data.n_cells <= EXACT_CELLS:
             tolerance = min(tolerance, max(1e-9, 1e-15 * n_rows**2))
         if settings.tol is not None:
             tolerance = settings.tol * self.patterns.n_rows
-        return Rule(tolerance, settings.max_steps, settings.accelerate, None if final else PATIENCE)
+        patience = PATIENCE_IF_MANY if many else PATIENCE
+        return Rule(tolerance, settings.max_steps, settings.accelerate, None if final else patience)
 
     def bar(self, label: str, total: int | None = None, delay: float = 1.0) -> "tqdm[Never]":
         """By default a bar appears after ``delay`` seconds, and goes when its loop ends."""

@@ -11,7 +11,7 @@ from torch import Tensor
 from mixzoo.data.errors import InputError
 from mixzoo.inference.ascent import Rule, ascend
 from mixzoo.inference.initial import given_for, with_given
-from mixzoo.inference.job import Job
+from mixzoo.inference.job import MANY_PATTERNS, Job
 from mixzoo.inference.objectives import Evidence, Likelihood
 
 AUTO_REPEATS = 3  # "auto" adds starts until the best optimum was found this often
@@ -55,7 +55,7 @@ def same_optimum(job: Job, best: float) -> float:
 
     Large data has many optima that differ in a few rows, and those count as one.
     """
-    if job.patterns.n_patterns > 10_000:
+    if job.patterns.n_patterns > MANY_PATTERNS:
         return 1e-5 * abs(best)
     return max(0.01, 2e-5 * job.patterns.n_patterns, 1e-6 * job.patterns.n_rows)
 
