@@ -1,5 +1,5 @@
 # The well-known Pyro recipe, for comparison with the natural-gradient default. It ends with weight
-# concentrations of about 5, where the posterior has about 6,000: it has not converged.
+# concentrations under 10, where the posterior has about 6,000: it has not converged.
 data:
   dataset: mnist
   digits: [2, 3, 4]
