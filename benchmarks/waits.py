@@ -69,11 +69,10 @@ def commands():
 def calls():
     from mixzoo import Mixture, select
     from mixzoo.data.source import Source
-    from mixzoo.models.catalogue import CATALOGUE
 
     def read(path):
         source = Source(path)
-        return list(source.tables(source.describe(CATALOGUE, None)))
+        return list(source.tables(source.plan().schema))
 
     def intervals(x, family, k):
         model = Mixture(family, k, method="em", n_init=1, random_state=0).fit(x)

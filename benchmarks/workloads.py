@@ -63,7 +63,7 @@ def mnist(digits=None):
 
 
 def fashion():
-    from mixzoo.data.images import read_idx
+    from mixzoo.data.readers.images import read_idx
 
     return (read_idx(FASHION).reshape(-1, 784) >= 128).astype(np.uint8)
 

@@ -1,13 +1,14 @@
 """The ``data`` section of a config."""
 
+from collections.abc import Mapping
 from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt
 
-from mixzoo.data.schema import Rounding
 from mixzoo.data.spelling import spell
+from mixzoo.data.table import Rounding
 
 
 def as_list(value: Any) -> Any:
@@ -19,6 +20,18 @@ def _text(value: Any) -> Any:
     return spell(value) if isinstance(value, int | float) else value
 
 
+def _codes(value: Any) -> Any:
+    return value if isinstance(value, Mapping) else as_list(value)
+
+
+def _separator(value: Any) -> Any:
+    return (
+        {"tab": "\t", "\\t": "\t", "space": " "}.get(value, value)
+        if isinstance(value, str)
+        else value
+    )
+
+
 def _fraction(value: Any) -> Any:
     try:
         return float(Fraction(value)) if isinstance(value, str) else value
@@ -27,6 +40,10 @@ def _fraction(value: Any) -> Any:
 
 
 Text = Annotated[str, BeforeValidator(_text)]
+Texts = Annotated[tuple[Text, ...], BeforeValidator(as_list)]
+Codes = Annotated[tuple[Text, ...] | dict[Text, Texts], BeforeValidator(_codes)]
+"""Values for every column, or for each of some columns."""
+Separator = Annotated[str, BeforeValidator(_separator), Field(min_length=1, max_length=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
@@ -42,14 +59,20 @@ class DataOptions(Section):
     id: Text | None = None
     label: Text | None = None
     frequency: Text | None = None
-    missing: Annotated[tuple[Text, ...], BeforeValidator(as_list)] = ()
+    missing: Codes = ()
+    valid: Codes = ()
+    levels: dict[Text, Texts] = {}
+    tick_boxes: Texts | None = None
+    multi_select: dict[Text, Separator] | None = None
     rounding: Rounding | None = None
     scale: Annotated[Positive, BeforeValidator(_fraction)] = 1.0
     sheet: PositiveInt | str | None = None
     encoding: str = "utf-8"
+    separator: Separator | None = None
     decimal: Literal[".", ","] | None = None
     day_first: bool | None = None
     header_row: NonNegativeInt | None = None
+    first_row: PositiveInt | None = None
     last_row: PositiveInt | None = None
     digits: Annotated[list[NonNegativeInt], BeforeValidator(as_list)] | None = None
     labels_path: Path | None = None
@@ -60,3 +83,12 @@ class DataOptions(Section):
     def reserved(self) -> list[str]:
         """The columns that are read but not modelled."""
         return [name for name in (self.id, self.label, self.frequency) if name is not None]
+
+    @property
+    def described(self) -> list[str]:
+        """The columns that some key says how to read."""
+        keyed = (self.missing, self.valid, self.levels, self.multi_select)
+        return [
+            *(self.tick_boxes or ()),
+            *(n for own in keyed if isinstance(own, dict) for n in own),
+        ]

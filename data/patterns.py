@@ -4,7 +4,6 @@ Rows are sorted by a hash. So nothing downstream can depend on the order of the 
 patterns is a random sample of them, and data too large for memory splits into ranges of the hash.
 """
 
-import tempfile
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from mixzoo.data.errors import InputError
+from mixzoo.data.scratch import Scratch
 from mixzoo.data.table import Block, Table, concatenate
 
 MEMORY = 1 << 30  # bytes of patterns, and of their features, that stay in memory by default
@@ -73,7 +73,7 @@ class Patterns:
 
     def __init__(self, tables: Iterable[Table], memory: int = MEMORY) -> None:
         self._held: list[Table] = []
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._folder: Scratch | None = None
         for table in tables:
             if not table.frequency.all():
                 table = table[np.flatnonzero(table.frequency)]
@@ -136,7 +136,7 @@ class Patterns:
     def _spill(self) -> None:
         while self._held:
             if self._folder is None:
-                self._folder = tempfile.TemporaryDirectory(prefix="mixzoo-")
+                self._folder = Scratch()
                 blocks = enumerate(self._held[0].blocks)
                 fields = [(f"block{i}", block.dtype, block.shape[1:]) for i, block in blocks]
                 self._record = np.dtype([*fields, ("frequency", np.float64)])
@@ -146,11 +146,11 @@ class Patterns:
             for number, start, size in zip(
                 *np.unique(bucket, return_index=True, return_counts=True), strict=True
             ):
-                self._append(Path(self._folder.name, f"{number:05d}"), table[start : start + size])
+                self._append(self._folder.path / f"{number:05d}.rows", table[start : start + size])
 
     def _buckets(self) -> list[Path]:
         assert self._folder is not None
-        return sorted(Path(self._folder.name).iterdir())
+        return sorted(self._folder.path.glob("*.rows"))
 
     def _append(self, path: Path, table: Table) -> None:
         records = np.empty(len(table), self._record)

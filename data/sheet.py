@@ -1,18 +1,37 @@
 """A run of raw rows under named columns, which knows where each cell came from."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from mixzoo.data.cells import Cells, is_numeric, missing_numbers
-from mixzoo.data.errors import InputError, suggestion
+from mixzoo.data.cells import Cells, Conventions, as_numbers, is_numeric
+from mixzoo.data.errors import InputError, Note, suggestion
+from mixzoo.data.options import DataOptions
 from mixzoo.data.spelling import fold, spell
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What a file or a DataFrame itself says of a column."""
+
+    question: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)  # of the stored codes
+    order: tuple[str, ...] = ()  # of an ordered category
+    missing: tuple[str, ...] = ()
+    is_category: bool = False
+    is_index: bool = False
+
+
+NOTHING_DECLARED = Declared()
 
 
 @dataclass(eq=False)
@@ -20,12 +39,12 @@ class Sheet:
     """The index of ``frame`` holds the row numbers that the user would look for."""
 
     frame: pd.DataFrame
+    options: DataOptions
     source: str = ""
     named: bool = True  # False for an array, whose columns are known by position
-    missing: tuple[str, ...] = ()
-    decimal: str | None = None
+    declarations: Mapping[str, Declared] = field(default_factory=dict)
     usual_decimal: str | None = None
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     _cells: dict[str, Cells] = field(default_factory=dict, init=False)
     _binary: dict[tuple[str, ...], NDArray[np.int8] | None] = field(
         default_factory=dict, init=False
@@ -51,12 +70,33 @@ class Sheet:
             raise InputError(f"{where} has no column {name!r}; {suggestion(name, self.names)}")
         return self._folded[fold(name)]
 
+    def by_column(self, given: Mapping[str, T]) -> dict[str, T]:
+        """A key's entries for this sheet's columns, under its own spelling of their names."""
+        return {self.find(name): value for name, value in given.items() if self.has(name)}
+
+    def declared(self, name: str) -> Declared:
+        return self.declarations.get(self.find(name), NOTHING_DECLARED)
+
+    def conventions(self, name: str) -> Conventions:
+        name, options = self.find(name), self.options
+        missing, valid, levels = (own.get(name, rest) for own, rest in self._codes)
+        return Conventions(
+            (*missing, *self.declared(name).missing),
+            (*valid, *(level for level in levels if level not in missing)),
+            options.decimal,
+            self.usual_decimal,
+        )
+
+    @cached_property
+    def _codes(self) -> list[tuple[dict[str, tuple[str, ...]], tuple[str, ...]]]:
+        """For ``missing``, ``valid`` and ``levels``: the values of some columns, and of the rest."""
+        keys = (self.options.missing, self.options.valid, self.options.levels)
+        return [(self.by_column(key), ()) if isinstance(key, dict) else ({}, key) for key in keys]
+
     def cells(self, name: str) -> Cells:
         name = self.find(name)
         if name not in self._cells:
-            self._cells[name] = Cells(
-                self.frame[name], self.missing, self.decimal, self.usual_decimal
-            )
+            self._cells[name] = Cells(self.frame[name], self.conventions(name))
         return self._cells[name]
 
     def read_ahead(self, names: Sequence[str]) -> None:
@@ -65,12 +105,15 @@ class Sheet:
             with ThreadPoolExecutor(os.cpu_count()) as pool:
                 list(pool.map(self.cells, names))
 
+    def row_address(self, position: int) -> str:
+        return f"{self.source}, " * bool(self.source) + f"row {self.frame.index[position]}"
+
     def error(self, position: int, name: str, problem: str) -> InputError:
         """An error that gives the address and the value of a cell."""
         value = spell(self.frame[self.find(name)].iloc[position])
-        where = f"{self.source}, " if self.source else ""
-        row = self.frame.index[position]
-        return InputError(f"{where}row {row}, column {name!r}: {value[:60]!r} {problem}")
+        return InputError(
+            f"{self.row_address(position)}, column {name!r}: {value[:60]!r} {problem}"
+        )
 
     def refuse(self, bad: NDArray[np.bool_], names: Sequence[str], problem: str) -> None:
         """Raise for the first marked cell of ``bad`` [N, D]."""
@@ -78,7 +121,12 @@ class Sheet:
             position, column = np.argwhere(bad)[0]
             raise self.error(int(position), names[column], problem)
 
-    def _matrix(self, names: Sequence[str]) -> NDArray[Any] | None:
+    def refuse_values(self, bad: NDArray[np.bool_], name: str, problem: str) -> None:
+        """Raise for the first cell of a column that holds one of the marked values [U]."""
+        if bad.any():
+            self.refuse(self.cells(name).per_row(bad, False)[:, None], [name], problem)
+
+    def matrix(self, names: Sequence[str]) -> NDArray[Any] | None:
         """The columns as one array [N, D], if all are stored as numbers."""
         frame = self.frame if list(names) == self.names else self.frame[[*map(self.find, names)]]
         dtypes = set(frame.dtypes)
@@ -88,39 +136,26 @@ class Sheet:
             return frame.to_numpy()
         return frame.to_numpy(dtype=np.float64, na_value=np.nan)
 
+    def missing_numbers(self, name: str, more: Sequence[str] = ()) -> list[float]:
+        """The numbers that were declared to be gaps in a column, and ``more``, unless valid."""
+        if not (more or self.options.missing or self.declarations):
+            return []
+        own = self.conventions(name)
+        return list(set(as_numbers([*own.missing, *more])) - set(as_numbers(own.valid)))
+
     def holds_integers(self, names: Sequence[str]) -> bool:
         dtypes = dict(self.frame.dtypes.items())
         return all(dtypes[self.find(name)].kind in "iub" for name in names)
-
-    def numbers(self, names: Sequence[str]) -> NDArray[np.float64]:
-        """The columns as numbers [N, D], with NaN for gaps."""
-        matrix = self._matrix(names)
-        if matrix is None:
-            return np.stack([self._parse(name) for name in names], axis=1)
-        numbers = np.array(matrix, dtype=np.float64, order="C")
-        if codes := missing_numbers(self.missing):
-            numbers[np.isin(numbers, codes)] = np.nan
-        return numbers
-
-    def _parse(self, name: str) -> NDArray[np.float64]:
-        cells = self.cells(name)
-        if (example := cells.decimal_mark[1]) is not None:
-            position = int(cells.per_row((cells.texts == example).to_numpy(bool), False).argmax())
-            raise self.error(
-                position, name, "could be thousands or a decimal; set data.decimal to '.' or ','"
-            )
-        words = cells.per_row(np.isnan(cells.numbers) & ~cells.gaps, False)
-        self.refuse(words[:, None], [name], "is not a number; correct it or add it to data.missing")
-        return cells.per_row(np.where(cells.gaps, np.nan, cells.numbers), np.nan)
 
     def zeros_and_ones(self, names: Sequence[str]) -> NDArray[np.int8] | None:
         """The columns as one array [N, D] if they hold only 0 and 1: images skip the rest."""
         key = tuple(names)
         if key not in self._binary:
             self._binary[key] = None
-            matrix = None if {0, 1} & set(missing_numbers(self.missing)) else self._matrix(names)
+            matrix = self.matrix(names)
             if matrix is not None and np.isin(matrix[:8], (0, 1)).all():
                 ones = matrix == 1
-                if np.count_nonzero(ones) + np.count_nonzero(matrix == 0) == matrix.size:
+                only = np.count_nonzero(ones) + np.count_nonzero(matrix == 0) == matrix.size
+                if only and not any({0, 1} & set(self.missing_numbers(name)) for name in names):
                     self._binary[key] = np.ascontiguousarray(ones).view(np.int8)
         return self._binary[key]

@@ -3,7 +3,7 @@
 import os
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -11,15 +11,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 
-from mixzoo.data import arrays, datasets, delimited, files, images, workbooks
-from mixzoo.data.columns import Catalogue, Weighted, describe_columns
-from mixzoo.data.errors import InputError
+from mixzoo.data import datasets
+from mixzoo.data.detect.plan import Plan
+from mixzoo.data.detect.planner import Planner, Weighted
+from mixzoo.data.detect.requests import Families
+from mixzoo.data.encoding import Encoder, check_frequency, read_frequency
+from mixzoo.data.errors import InputError, Note, listing, merged
 from mixzoo.data.options import DataOptions
-from mixzoo.data.schema import Schema, check_frequency, read_frequency
+from mixzoo.data.readers import arrays, delimited, files, images, labelled, parquet, workbooks
+from mixzoo.data.schema import Schema
 from mixzoo.data.sheet import Sheet
 from mixzoo.data.table import Table
+from mixzoo.data.unseen import Unseen
 
 Stream = Callable[[], Iterator[Sheet]]
 
@@ -35,9 +41,10 @@ class Source:
     ) -> None:
         self.options = options or DataOptions()
         self.image_shape = self.options.image_shape
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
         self.paths: list[Path] = []
         self._parts: list[Sheet | Stream] = []
+        self._tell_of_unseen: Callable[[list[Note]], None] | None = None
         if isinstance(data, str | os.PathLike):
             self._open(Path(data))
         elif data is not None:
@@ -52,6 +59,7 @@ class Source:
         else:
             hint = f". {self.options.source}" if self.options.source else ""
             raise InputError(f"there is no data: pass --data or set data.path{hint}")
+        self.notes += [n for part in self._parts if isinstance(part, Sheet) for n in part.notes]
         self._weights = None
         if weights is not None:
             weights = weights.cpu() if hasattr(weights, "cpu") else weights
@@ -74,15 +82,24 @@ class Source:
 
     @classmethod
     def for_scoring(
-        cls, data: Any, options: DataOptions, schema: Schema, weights: Any = None
+        cls,
+        data: Any,
+        options: DataOptions,
+        schema: Schema,
+        tell: Callable[[list[Note]], None],
+        weights: Any = None,
     ) -> "Source":
-        """New data for a fitted model. It may lack the id, the label and the frequency."""
-        names = [column.name for column in schema.columns] if schema.named else None
+        """New data for a fitted model. It may lack the id, the label and the frequency.
+
+        After each pass over the rows, ``tell`` hears of the answers that the model never saw.
+        """
+        names = list(schema.origins) if schema.named else None
         source = cls(data, options.model_copy(update={"columns": names}), weights)
         first, options = source.first, source.options
         roles = {"id": options.id, "label": options.label, "frequency": options.frequency}
         absent = [role for role, name in roles.items() if name and not first.has(name)]
         source.options = options.model_copy(update=dict.fromkeys(absent))
+        source._tell_of_unseen = tell
         return source
 
     @cached_property
@@ -95,33 +112,44 @@ class Source:
     def several_files(self) -> bool:
         return len(self._parts) > 1
 
-    def describe(self, catalogue: Catalogue, family: str | Mapping[str, str] | None) -> Schema:
-        """Find the items and their levels. What is left out is added to ``notes``."""
+    def plan(self, family: Families = None, count_all: bool = False) -> Plan:
+        """Find the items and their levels. ``count_all`` counts other columns' gaps too."""
         options, first = self.options, self.first
-        rounded = options.rounding is not None
-        columns, notes = describe_columns(
-            self, catalogue, family, options.columns, options.reserved, rounded
-        )
-        self.notes += notes
+        planner = Planner(self, first, options, family)
+        entries = planner.entries(count_all)
+        columns = tuple(own for name in planner.asked.candidates for own in entries[name].columns)
+        if not columns:
+            raise InputError(
+                " ".join(["No column is left to model.", *merged(planner.notes, width=60)])
+            )
+        if clash := [own.name for own in columns if own.multi_select and own.name in entries]:
+            raise InputError(f"{listing(clash)} is both a column and an option; rename the column")
         shape = self.image_shape
         if shape is not None and shape[0] * shape[1] != len(columns):
             if options.image_shape is not None:
                 raise InputError(f"image_shape {shape} doesn't fit the {len(columns)} columns")
             shape = None
         n_inputs = len(first.names) - (0 if first.named else len(options.reserved))
-        return Schema(columns, first.named, options.rounding, options.scale, shape, n_inputs)
+        schema = Schema(columns, first.named, options.rounding, options.scale, shape, n_inputs)
+        return Plan(schema, tuple(entries.values()), planner.n_rows, (*planner.notes, *self.notes))
 
     def tables(self, schema: Schema) -> Iterator[Table]:
         return (table for _, table in self.encoded(schema))
 
     def encoded(self, schema: Schema) -> Iterator[tuple[Sheet, Table]]:
         schema = replace(schema, rounding=self.options.rounding, scale=self.options.scale)
+        unseen = Unseen(schema) if self._tell_of_unseen else None
         for sheet, frequency in self:
-            yield sheet, schema.encode(self._aligned(sheet, schema), frequency)
+            table = Encoder(schema, self._aligned(sheet, schema), frequency, unseen).table()
+            if unseen is not None:
+                unseen.add_table(table)
+            yield sheet, table
+        if unseen is not None and self._tell_of_unseen is not None:
+            self._tell_of_unseen(unseen.check())
 
     def _aligned(self, sheet: Sheet, schema: Schema) -> Sheet:
         """Columns are matched by name; where one side has no names, by position."""
-        names = [column.name for column in schema.columns]
+        names = list(schema.origins)
         if sheet.named and (schema.named or all(map(sheet.has, names))):
             return sheet
         frame = sheet.frame
@@ -131,7 +159,7 @@ class Source:
             return sheet
         if frame.shape[1] != len(names):
             raise InputError(f"the data has {frame.shape[1]} columns; the model has {len(names)}")
-        return Sheet(frame.set_axis(names, axis=1), sheet.source, False, sheet.missing)
+        return Sheet(frame.set_axis(names, axis=1), sheet.options, sheet.source, named=False)
 
     def _wrap(self, data: Any) -> None:
         if scipy.sparse.issparse(data):
@@ -154,25 +182,28 @@ class Source:
         for file in found:
             with _reading(file):
                 self._add_file(file)
-        self.notes += [n for part in self._parts if isinstance(part, Sheet) for n in part.notes]
 
     def _add_file(self, file: files.File) -> None:
         options = self.options
         if file.suffix in files.PARQUET:
-            self._parts.append(partial(_stream, arrays.parquet_sheets, file, options))
+            self._parts.append(partial(_stream, parquet.parquet_sheets, file, options))
         elif file.suffix == ".npy":
             self._note_shape(arrays.open_npy(file).shape)
             self._parts.append(partial(_stream, arrays.npy_sheets, file, options))
         elif file.suffix in files.WORKBOOK:
-            self._parts.append(workbooks.read_workbook(file, options))
+            self._parts.append(_with_partition(workbooks.read_workbook(file, options), file))
+        elif file.suffix in files.LABELLED:
+            self._parts.append(_with_partition(labelled.read_labelled(file, options), file))
         elif images.is_idx(file.name):
             labels = images.read_idx(options.labels_path) if options.labels_path else None
             threshold = images.DEFAULT_THRESHOLD if options.threshold is None else options.threshold
             self._add_images(images.read_idx(file.path), labels, file.name, threshold)
-        elif file.suffix in (*files.TEXT, ".txt", ".dat", ""):
-            self._parts.append(delimited.read_text(file, options))
+        elif file.suffix in (*files.TEXT, *files.PLAIN_TEXT, ""):
+            self._parts.append(_with_partition(delimited.read_text(file, options), file))
         else:
-            raise InputError(f"{file.name} can't be read; save it as CSV, .xlsx, Parquet or .npy")
+            raise InputError(
+                f"{file.name} can't be read; save it as CSV, .xlsx, .sav, .dta, Parquet or .npy"
+            )
 
     def _add_images(
         self, pixels: np.ndarray[Any, Any], labels: Any, name: str, threshold: float | None
@@ -182,6 +213,18 @@ class Source:
         self._note_shape(pixels.shape)
         if labels is not None and self.options.label is None:
             self.options = self.options.model_copy(update={"label": images.LABEL})
+
+
+def _with_partition(sheet: Sheet, file: files.File) -> Sheet:
+    """The sheet with the columns that the names of its folders hold."""
+    columns = {
+        name: pd.Categorical.from_codes(
+            np.full(len(sheet), -(value is None), np.int8), pd.Index([value or ""])
+        )
+        for name, value in file.partition.items()
+        if sheet.named and not sheet.has(name)
+    }
+    return replace(sheet, frame=sheet.frame.assign(**columns)) if columns else sheet
 
 
 @contextmanager
@@ -210,4 +253,5 @@ def _stream(
     options: DataOptions,
 ) -> Iterator[Sheet]:
     with _reading(file):
-        yield from read(file, options)
+        for sheet in read(file, options):
+            yield _with_partition(sheet, file)

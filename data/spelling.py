@@ -1,27 +1,41 @@
-"""What the text of a cell means: a gap, a number, a yes or a no, or an answer."""
+"""What the text of a cell means wherever it stands: a gap, a number, a yes or a no, or an answer.
+
+Python and Arrow both run these patterns, so they keep to the syntax that the two share.
+"""
 
 import re
 import unicodedata
 from functools import lru_cache
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 # "None" is absent on purpose: people give it as an answer.
-GAPS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "<na>", "."})
+GAPS = frozenset({"", "na", "n/a", "n.a.", "#n/a", "nan", "null", "<na>", ".", "#null!"})
 YES = frozenset({"1", "yes", "y", "true", "t", "oui", "ja", "si", "sí", "sim", "はい", "checked"})
 NO = frozenset({"0", "no", "n", "false", "f", "non", "nein", "nee", "não", "いいえ", "unchecked"})
 
-FORMULA_ERRORS = frozenset({"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"})
+UNCALCULATED = "#UNCALCULATED"  # stands for a workbook's formula that has no stored value
+FORMULA_ERROR = rf"^(#div/0!|#value!|#ref!|#name\?|#num!|#spill!|#calc!|{UNCALCULATED})$"
+MARK = r"^(\?{1,3}|\*{1,3}|[-–—_]{1,3}|\.{2,3}|…)$"
+NO_ANSWER = (
+    r"refus|declin|(don.?t|do not) know|can.?t (say|choose)|skip|(prefer|rather) not|unknown"
+    r"|no (answer|response|opinion|data)|not? (applicable|answered|asked|available|stated|sure)"
+    r"|does.?n.?t apply|^(missing|blank|unsure|inapplicable|dk|d/k|dk/na|iap)$"
+)
 
-_NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
-DATE = re.compile(
-    r"^(?:\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|\d{1,2}[-/. ](?:\d{1,2}|[A-Za-z]{3,9})[-/. ]\d{2,4}"
-    r"|\d{4}年\d{1,2}月\d{1,2}日|\d{1,2}-(?:Jan|Feb|Mar|Apr|May|Ju[nl]|Aug|Sep|Oct|Nov|Dec)"
-    r"|[A-Za-z]{3,9}\.? \d{1,2},? \d{4})(?:$|[ T,])"
+UNIT = "[$€£¥₹₩₽₺円%]|EUR|USD|GBP|CHF"
+PLAIN_NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
+_DIGITS = r"[.,]?[0-9]+([.,'][0-9]+|[ ][0-9]{3})*\.?"
+NUMBER = (
+    rf"^\(?[-+−]?(({UNIT}) ?)?[-(]?{_DIGITS}([eE][+-]?[0-9]+)?\)?( ?({UNIT}))?\)?$"  # as written
+)
+DATE = (
+    r"^(\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|\d{1,2}[-/. ](\d{1,2}|[A-Za-z]{3,9})[-/. ]\d{2,4}"
+    r"|\d{4}年\d{1,2}月\d{1,2}日|\d{1,2}-(Jan|Feb|Mar|Apr|May|Ju[nl]|Aug|Sep|Oct|Nov|Dec)"
+    r"|[A-Za-z]{3,9}\.? \d{1,2},? \d{4})($|[ T,])"
 )
 
 
@@ -31,8 +45,17 @@ def fold(text: str) -> str:
 
 
 def is_number(text: str) -> bool:
-    """Whether the text is a number with either decimal mark."""
-    return re.match(_NUMBER, text.strip().replace(",", ".")) is not None
+    """Whether the text is a plain number with either decimal mark."""
+    return re.match(PLAIN_NUMBER, text.strip().replace(",", ".")) is not None
+
+
+def fits(pattern: str, text: str) -> bool:
+    return re.search(pattern, text, re.IGNORECASE) is not None
+
+
+def matching(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    """:func:`fits`, for each of many texts."""
+    return np.array(pc.match_substring_regex(texts, pattern, ignore_case=True), dtype=bool)
 
 
 def spell(value: object) -> str:
@@ -54,40 +77,35 @@ def level_key(text: str) -> str:
 
 def level_order(key: str) -> tuple[float, list[str]]:
     """Sort numbers by value, then text with its digits by value ("2 days" before "10 days")."""
-    number = float(key) if re.match(_NUMBER, key) else np.inf
+    number = float(key) if re.match(PLAIN_NUMBER, key) else np.inf
     return number, [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", key)]
 
 
-def doubtful_number(texts: "pd.Series[str]", usual_mark: str | None) -> tuple[str, str | None]:
-    """Find a column's decimal mark, and a cell such as "1,234" if nothing settles its meaning.
-
-    ``usual_mark`` is the mark that goes with the file's separator, where there is one.
-    """
-    marked = texts[texts.str.fullmatch(r"[+-]?[0-9 ]*[.,][0-9., ]*[0-9]([eE][+-]?[0-9]+)?")]
-    if marked.empty:
-        return ".", None
-    lists = marked.str.fullmatch(r"(1,)?(2,)?(3,)?(4,)?(5,)?(6,)?(7,)?(8,)?[1-9]")
-    if usual_mark == "." and (lists & (marked.str[-1] > marked.str[-3])).all():
-        return ".", None  # "1,3" lists the boxes that were ticked
-    doubtful = marked.str.fullmatch(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
-    if not doubtful.all():
-        plain = marked[~doubtful]
-        last = plain.str.replace(r"^.*([.,])[^.,]*$", r"\1", regex=True)
-        repeated = plain.str.contains(r",.*,|\..*\.") & ~plain.str.contains(r",.*\.|\..*,")
-        return ("," if ((last == ",") != repeated).mean() > 0.5 else "."), None
-    example = str(marked.iloc[0])
-    if "," in example:
-        return usual_mark or ".", None if usual_mark else example
-    return ".", example if usual_mark == "," else None
+def split_options(text: str, separator: str) -> list[str]:
+    """The options that a multi-select cell lists. A separator in brackets separates nothing."""
+    if re.fullmatch(r"\[(['\"].*['\"])?\]", text):  # a list, as Python and JSON write it
+        return [option for _, option in re.findall(r"(['\"])(.+?)\1", text)]
+    parts = re.split(rf"{re.escape(separator)}(?![^()\[\]]*[)\]])", text)
+    return [part.strip() for part in parts if part.strip()]
 
 
-def parse_numbers(texts: "pd.Series[str]", mark: str) -> NDArray[np.float64]:
-    """Read numbers with the given decimal mark and any grouping of thousands; others are NaN."""
-    group = "[,' ]" if mark == "." else "[.' ]"
-    grouped = texts.str.fullmatch(rf"[+-]?[1-9][0-9]{{0,2}}({group}[0-9]{{3}})+([{mark}][0-9]*)?")
+def without_units(texts: pa.Array) -> pa.Array:
+    """Numbers without a currency or a percent sign, and with a minus in place of brackets."""
+    texts = pc.replace_substring(pc.utf8_normalize(texts, "NFKC"), "−", "-")  # full-width digits
+    if not (dressed := matching(texts, rf"{UNIT}|\(")).any():
+        return texts
+    bare = pc.replace_substring_regex(texts, f"(?i) ?({UNIT}) ?", "")
+    bare = pc.replace_substring_regex(bare, r"^\((.*)\)$", r"-\1")
+    return pc.if_else(dressed & matching(texts, NUMBER), bare, texts)
+
+
+def parse_numbers(texts: pa.Array, mark: str) -> NDArray[np.float64]:
+    """Read numbers with the given decimal mark, as people write them. Other texts are NaN."""
+    bare, group = without_units(texts), "[,' ]" if mark == "." else "[.' ]"
+    grouped = matching(bare, rf"^[+-]?[1-9][0-9]{{0,2}}({group}[0-9]{{3}})+([{mark}][0-9]*)?$")
     if grouped.any():
-        texts = texts.mask(grouped, texts.str.replace(group, "", regex=True))
-    plain = pc.utf8_normalize(pa.array(texts, pa.string()), "NFKC")  # full-width digits
-    plain = pc.replace_substring(pc.replace_substring(plain, mark, "."), "−", "-")
-    numbers = pc.if_else(pc.match_substring_regex(plain, _NUMBER), plain, None)
-    return np.array(pc.cast(numbers, pa.float64()), dtype=np.float64)
+        bare = pc.if_else(grouped, pc.replace_substring_regex(bare, group, ""), bare)
+    plain = pc.replace_substring(bare, mark, ".")
+    numbers = pc.cast(pc.if_else(matching(plain, PLAIN_NUMBER), plain, None), pa.float64())
+    # 45% is 0.45, which is what a workbook stores for it.
+    return np.array(numbers, dtype=np.float64) / np.where(matching(texts, "[%％]"), 100, 1)

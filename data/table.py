@@ -8,16 +8,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 Kind = Literal["binary", "choice", "count", "real"]
+Rounding = Literal["floor", "nearest"]
 Block = NDArray[Any]
 """[N, D]: integer level codes with -1 for a gap, or float64 numbers with NaN for a gap."""
 
 
 @dataclass(frozen=True)
 class Column:
+    """One modelled column, with all that is needed to read it from any later file."""
+
     name: str
     family: str
     kind: Kind
     levels: tuple[str, ...] = ()
+    ordered: bool = False  # the levels are words on a scale
+    codes: tuple[str, ...] = ()  # what SPSS or Stata stores for each level
+    missing: tuple[str, ...] = ()  # the codes that meant a gap in the training data
+    span: tuple[float, float] | None = None  # an amount's least and greatest training value
+    question: str = ""
+    tick: str | None = None  # what a tick box holds when ticked, or a multi-select's option
+    multi_select: tuple[str, str] | None = None  # the column that lists it, and its separator
+
+    @property
+    def origin(self) -> str:
+        """The column of the input that it is read from."""
+        return self.multi_select[0] if self.multi_select else self.name
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
+from mixzoo.data.detect.labels import WEEKDAYS
 from mixzoo.data.errors import InputError
 from mixzoo.data.spelling import level_key, level_order
 from mixzoo.data.table import Table
@@ -44,7 +45,11 @@ class Confusion:
     n_components: int
     _counts: dict[str, NDArray[np.float64]] = field(default_factory=dict)
     _names: dict[str, str] = field(default_factory=dict)
-    by_weekday: bool = False
+    _order: list[str] = field(default_factory=list)  # of the groups, if they have one
+
+    @property
+    def by_weekday(self) -> bool:
+        return list(self._names.values()) == WEEKDAYS
 
     def add(
         self,
@@ -54,7 +59,8 @@ class Confusion:
     ) -> None:
         known, shape = groups.codes >= 0, (len(groups.categories), self.n_components)
         table = cross_table(groups.codes[known], clusters[known], frequency[known], shape)
-        self.by_weekday = bool(groups.ordered)
+        if groups.ordered and len(groups.categories) > len(self._order):
+            self._order = list(map(level_key, groups.categories))
         for name, counts in zip(groups.categories, table, strict=True):
             key = level_key(name)
             self._names.setdefault(key, name)
@@ -62,7 +68,7 @@ class Confusion:
 
     @property
     def table(self) -> pd.DataFrame:
-        keys = list(self._counts) if self.by_weekday else sorted(self._counts, key=level_order)
+        keys = list(dict.fromkeys([*self._order, *sorted(self._counts, key=level_order)]))
         counts = np.array([self._counts[key] for key in keys], int).reshape(-1, self.n_components)
         table = pd.DataFrame(counts, [self._names[key] for key in keys])
         return table.rename_axis(index="label", columns="cluster")

@@ -2,6 +2,7 @@
 
 import os
 import time
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 
 from mixzoo.data.errors import InputError
+from mixzoo.data.scratch import staged
 
 State = dict[str, Any]
 
@@ -47,15 +49,10 @@ class Checkpoint:
         if self.path is None or not self.states:
             return
         began = time.monotonic()
-        partial = self.path.with_name(f".{self.path.name}.partial")
-        try:
-            with partial.open("wb") as file:
-                torch.save({"identity": self.identity, "states": self.states}, file)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(self.path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with staged(self.path) as draft, draft.open("wb") as file:
+            torch.save({"identity": self.identity, "states": self.states}, file)
+            file.flush()
+            os.fsync(file.fileno())
         # However large the state, writing it takes at most a tenth of the run.
         now = time.monotonic()
         self._due = now + max(self.seconds, 10 * (now - began))
@@ -83,13 +80,23 @@ def _moved(value: Any, device: torch.device) -> Any:
     return value.to(device) if isinstance(value, torch.Tensor) else value
 
 
-def read_states(path: Path, identity: dict[str, str]) -> list[State]:
-    """The states in a checkpoint, if it is of this very run."""
+def _load(path: Path) -> tuple[dict[str, str], list[State]] | None:
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
-        saved, states = dict(content["identity"]), list(content["states"])
+        return dict(content["identity"]), list(content["states"])
     except Exception:  # the unpickler raises whatever the damage leads it to
-        raise InputError(f"{path} is damaged; start again with --overwrite") from None
+        return None
+
+
+def is_checkpoint(path: Path) -> bool:
+    return path.is_file() and zipfile.is_zipfile(path) and _load(path) is not None
+
+
+def read_states(path: Path, identity: dict[str, str]) -> list[State]:
+    """The states in a checkpoint, if it is of this very run."""
+    if (content := _load(path)) is None:
+        raise InputError(f"{path} is damaged; delete it and start again")
+    saved, states = content
     if changed := [key for key in identity if saved.get(key) != identity[key]]:
         raise InputError(
             f"can't resume from {path}, because {', '.join(changed)} changed; "

@@ -3,30 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Annotated, Literal
 
 import pandas as pd
-from pydantic import Field, PositiveInt
 
 from mixzoo.data.errors import InputError
-from mixzoo.data.options import Section
 from mixzoo.inference.criteria import fit_statistics
 from mixzoo.inference.fitting import fit
 from mixzoo.inference.health import in_doubt
 from mixzoo.inference.job import Job
 from mixzoo.inference.resampling import bootstrap_test, held_out_log_likelihood
 from mixzoo.inference.result import Fit
-from mixzoo.inference.settings import Method
+from mixzoo.inference.settings import Criterion, Method, SelectionOptions
 
-Criterion = Literal["bic", "aic", "sabic", "caic", "icl", "elbo", "held_out"]
 DEFAULT_FOLDS = 5
-
-
-class SelectionOptions(Section):
-    criterion: Criterion = "bic"
-    folds: Annotated[int, Field(ge=2, le=100)] | None = None
-    bootstrap: Annotated[int, Field(ge=1, le=100_000)] | None = None
-    n_starts: PositiveInt = 20
 
 
 @dataclass(frozen=True)

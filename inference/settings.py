@@ -32,3 +32,11 @@ class Settings(Section):
 
 
 DEFAULTS = Settings()
+Criterion = Literal["bic", "aic", "sabic", "caic", "icl", "elbo", "held_out"]
+
+
+class SelectionOptions(Section):
+    criterion: Criterion = "bic"
+    folds: Annotated[int, Field(ge=2, le=100)] | None = None
+    bootstrap: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    n_starts: PositiveInt = 20

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from mixzoo.data.errors import DataWarning, InputError
     from mixzoo.estimator import Mixture, load
     from mixzoo.inference.health import FitWarning
+    from mixzoo.inspection import inspect
 
 __all__ = [
     "DataWarning",
@@ -22,6 +23,7 @@ __all__ = [
     "InputError",
     "Mixture",
     "compare",
+    "inspect",
     "load",
     "pyro_pair",
     "select",
@@ -33,6 +35,7 @@ _HOMES = {
     "InputError": "data.errors",
     "Mixture": "estimator",
     "compare": "analysis",
+    "inspect": "inspection",
     "load": "estimator",
     "pyro_pair": "analysis",
     "select": "analysis",

@@ -9,17 +9,17 @@ import pandas as pd
 from sklearn.base import clone
 
 from mixzoo.config import InferenceOptions, validated
-from mixzoo.data.arrays import sheet_of
+from mixzoo.data.detect.labels import label_groups
 from mixzoo.data.errors import InputError
-from mixzoo.data.labels import label_groups
 from mixzoo.data.patterns import Patterns
+from mixzoo.data.readers.arrays import sheet_of
 from mixzoo.data.table import concatenate
 from mixzoo.estimator import Mixture, warn_of
 from mixzoo.guides.mixture import MixtureGuide
 from mixzoo.inference.agreement import Comparison
 from mixzoo.inference.assignment import Scorer
-from mixzoo.inference.selection import SelectionOptions, Sweep, sweep
-from mixzoo.inference.settings import DEFAULT_COMPONENTS, Method
+from mixzoo.inference.selection import Sweep, sweep
+from mixzoo.inference.settings import DEFAULT_COMPONENTS, Method, SelectionOptions
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.rows import Rows
 from mixzoo.scoring import MATCHING_ROWS, row_keys
@@ -89,7 +89,7 @@ def compare(
     label, given = source.options.label, None
     if labels is not None:
         given = label_groups(
-            sheet_of(pd.DataFrame({"label": np.asarray(labels)}), source.options),
+            sheet_of(pd.DataFrame({"label": _as_column(labels)}), source.options),
             "label",
             source.options.day_first,
         )
@@ -106,6 +106,15 @@ def compare(
             comparison.add_labels(groups, assigned, table.frequency)
         passed += len(sheet)
     return comparison
+
+
+def _as_column(labels: Any) -> Any:
+    """The labels without any index. A pandas category keeps its order."""
+    return (
+        pd.Categorical(labels)
+        if hasattr(getattr(labels, "dtype", None), "ordered")
+        else np.asarray(labels)
+    )
 
 
 def pyro_pair(

@@ -7,15 +7,19 @@ import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from mixzoo import __version__
+
+if TYPE_CHECKING:
+    from mixzoo.config import Config
 
 _EXAMPLES = """examples:
   %(prog)s --config bernoulli_mnist.yaml
   %(prog)s --data survey.csv --family categorical -k 1-6
   %(prog)s --config my.yaml --data other.xlsx --set inference.seed=7 --out runs/seven
 """
+_DATA = "a CSV, text, Excel, SPSS, Stata, Parquet or .npy file; a glob, folder or zip"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -35,14 +39,23 @@ def build_parser() -> argparse.ArgumentParser:
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    train.add_argument("--config", help="a YAML file, or the name of a shipped config")
-    train.add_argument("--data", help="a CSV, Excel, Parquet or .npy file; a glob, folder or zip")
-    train.add_argument(
-        "--family",
-        help="bernoulli, categorical, poisson, negative_binomial or gaussian "
-        "(default: chosen for each column)",
+    inspect = commands.add_parser(
+        "inspect",
+        help="show how a file would be read, without fitting",
+        description="Show each column's role, family, levels and missing cells, without fitting.",
     )
-    train.add_argument("-k", "--n-components", metavar="K", help="clusters: 3, 1-6 or 2,4")
+    train.add_argument("--data", help=_DATA)
+    inspect.add_argument("data", nargs="?", help=_DATA)
+    for command in (train, inspect):
+        command.add_argument("--config", help="a YAML file, or the name of a shipped config")
+        command.add_argument(
+            "--family",
+            help="bernoulli, categorical, poisson, negative_binomial or gaussian "
+            "(default: chosen for each column)",
+        )
+        command.add_argument("-k", "--n-components", metavar="K", help="clusters: 3, 1-6 or 2,4")
+    inspect.add_argument("--out", type=Path, help="write the plan as a config to edit and run")
+    inspect.set_defaults(device=None)
     train.add_argument("--device", help="auto, cpu, cuda or cuda:N")
     train.add_argument("--out", type=Path, help="the results folder (default: a new one in runs/)")
     train.add_argument("--resume", action="store_true", help="go on with an interrupted run")
@@ -55,7 +68,7 @@ def build_parser() -> argparse.ArgumentParser:
         "--method", choices=["em", "svi"], help="which of a run's models (default: em)"
     )
 
-    for command in (train, predict):
+    for command in (train, inspect, predict):
         command.add_argument(
             "--set",
             action="append",
@@ -63,7 +76,9 @@ def build_parser() -> argparse.ArgumentParser:
             metavar="KEY=VALUE",
             help="set a config key, such as data.encoding=cp1252; may be repeated",
         )
-        command.add_argument("--overwrite", action="store_true", help="replace earlier results")
+        command.add_argument(
+            "--overwrite", action="store_true", help="replace what mixzoo wrote there before"
+        )
     return parser
 
 
@@ -72,6 +87,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     given = parser.parse_args(arguments)
     if given.command == "train" and not (given.config or given.data or given.set):
         parser.exit(2, "error: give --config or --data, such as --config bernoulli_mnist.yaml\n")
+    if given.command == "inspect" and not (given.config or given.data or given.set):
+        parser.exit(2, "error: give the file to inspect, or --config\n")
     # A scheduler's or torchrun's stop is treated as Ctrl-C is.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -85,10 +102,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _run(given: argparse.Namespace) -> int:
     from mixzoo.data.errors import InputError
-    from mixzoo.report.terminal import printable
+    from mixzoo.report.reading import printable
 
     try:
-        (_train if given.command == "train" else _predict)(given)
+        {"train": _train, "inspect": _inspect, "predict": _predict}[given.command](given)
     except (InputError, OSError, MemoryError) as error:
         worker = f" (worker {os.environ['RANK']})" if "TORCHELASTIC_RUN_ID" in os.environ else ""
         print(f"error{worker}: {printable(str(error)) or 'out of memory'}", file=sys.stderr)
@@ -96,8 +113,9 @@ def _run(given: argparse.Namespace) -> int:
     return 0
 
 
-def _train(given: argparse.Namespace) -> None:
-    from mixzoo.config import parse_setting, read_config
+def _config(given: argparse.Namespace) -> tuple["Config", Path | None]:
+    """The settings, and the file that they came from."""
+    from mixzoo.config import config_path, parse_setting, read_config
 
     flags = {
         "data.path": given.data,
@@ -107,12 +125,23 @@ def _train(given: argparse.Namespace) -> None:
     }
     overrides = [(key, value) for key, value in flags.items() if value is not None]
     config = read_config(given.config, overrides + [parse_setting(text) for text in given.set])
+    return config, config_path(given.config) if given.config else None
+
+
+def _inspect(given: argparse.Namespace) -> None:
+    from mixzoo.inspection import show_plan
+
+    show_plan(*_config(given), given.out, given.overwrite)
+
+
+def _train(given: argparse.Namespace) -> None:
+    config, config_file = _config(given)
     stem = Path(given.config or config.data.path or config.data.dataset or "").stem
     name = re.sub(r"[^\w.-]+", "_", stem).strip("_.") or "run"
 
     from mixzoo.training import train
 
-    train(config, name, given.out, given.overwrite, given.resume)
+    train(config, config_file, name, given.out, given.overwrite, given.resume)
 
 
 def _predict(given: argparse.Namespace) -> None:

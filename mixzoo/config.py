@@ -11,16 +11,17 @@ from pydantic import BaseModel, BeforeValidator, Field, NonNegativeFloat, Valida
 
 from mixzoo.data.errors import InputError, suggestion
 from mixzoo.data.options import DataOptions, Section, Text, as_list
-from mixzoo.inference.selection import SelectionOptions
 from mixzoo.inference.settings import (
     DEFAULT_COMPONENTS,
     MAX_COMPONENTS,
     Components,
     Method,
+    SelectionOptions,
     Settings,
 )
 
 S = TypeVar("S", bound=BaseModel)
+_BY_COLUMN = ("model.family.", "data.missing.", "data.valid.", "data.levels.", "data.multi_select.")
 
 
 def _sizes(value: Any) -> Any:
@@ -117,22 +118,27 @@ def shipped_configs() -> dict[str, Path]:
     return {path.name: path for path in sorted(folder.glob("*.yaml"))}
 
 
+def config_path(name: str) -> Path:
+    path, shipped = Path(name).expanduser(), shipped_configs()
+    if path.is_file():
+        return path
+    if (key := name.removesuffix(".yaml") + ".yaml") not in shipped:
+        raise InputError(f"there is no config {name!r}; {suggestion(name, shipped)}")
+    return shipped[key]
+
+
 def read_config(name: str | None, overrides: Sequence[tuple[str, Any]] = ()) -> Config:
     """A config by its path or its shipped name, with dotted keys set over it."""
     tree: dict[str, Any] = {}
     if name is not None:
-        path, shipped = Path(name).expanduser(), shipped_configs()
-        if not path.is_file():
-            if (key := name.removesuffix(".yaml") + ".yaml") not in shipped:
-                raise InputError(f"there is no config {name!r}; {suggestion(name, shipped)}")
-            path = shipped[key]
+        path = config_path(name)
         content = _parse(path.read_bytes(), name) or {}
         if not isinstance(content, dict):
             raise InputError(f"{name} must hold sections such as data: and model:")
         tree = {key: {} if value is None else value for key, value in content.items()}
         _anchor_paths(tree, path.parent)
     for key, value in overrides:
-        _set(tree, key, value)
+        set_key(tree, key, value)
     _anchor_paths(tree, Path.cwd())
     config = validated(Config, tree)
     if config.data.path is not None and config.data.dataset is not None:
@@ -144,13 +150,17 @@ def parse_setting(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not equals:
         raise InputError(f"--set takes KEY=VALUE, such as inference.seed=7, not {text!r}")
-    return key.strip(), _parse(value, f"--set {key}")
+    # To YAML a mark such as ? or - is syntax. Here it is a missing code or a separator.
+    is_mark = re.fullmatch(r"[^\w\[\]{}'\"~]+", value)
+    return key.strip(), value if is_mark else _parse(value, f"--set {key}")
 
 
-def _set(tree: dict[str, Any], key: str, value: Any) -> None:
+def set_key(tree: dict[str, Any], key: str, value: Any) -> None:
     # A column's name may hold dots.
-    *parents, last = key.split(".", 2 if key.startswith("model.family.") else -1)
+    *parents, last = key.split(".", 2 if key.startswith(_BY_COLUMN) else -1)
     for parent in parents:
+        if isinstance(tree.get(parent), list | tuple) and tree[parent] and key.startswith("data."):
+            raise InputError(f"data.{parent} is a list for all columns, so {key} can't be set too")
         if not isinstance(tree.get(parent), dict):
             tree[parent] = {}
         tree = tree[parent]

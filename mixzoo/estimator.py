@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -15,13 +15,12 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from torch import Tensor
 
 from mixzoo import saved
-from mixzoo.config import ModelOptions, validated
-from mixzoo.data.errors import DataWarning, InputError
+from mixzoo.config import ModelOptions, set_key, validated
+from mixzoo.data.errors import DataWarning, InputError, Note, merged
 from mixzoo.data.options import DataOptions
 from mixzoo.data.patterns import Patterns
-from mixzoo.data.schema import Rounding
 from mixzoo.data.source import Source
-from mixzoo.data.table import Table
+from mixzoo.data.table import Rounding, Table
 from mixzoo.inference import fitting, intervals
 from mixzoo.inference.assignment import Scorer
 from mixzoo.inference.checks import Checks
@@ -30,7 +29,6 @@ from mixzoo.inference.health import NOT_CONVERGED, FitWarning
 from mixzoo.inference.job import Job
 from mixzoo.inference.result import Fit
 from mixzoo.inference.settings import DEFAULT_COMPONENTS, DEFAULTS, Method, Settings
-from mixzoo.models.catalogue import CATALOGUE
 
 RandomState = int | np.random.Generator | np.random.RandomState | None
 # These describe the training file alone.
@@ -80,7 +78,7 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
         memory_mb: int = DEFAULTS.memory_mb,
         progress: bool | str = DEFAULTS.progress,
         columns: Sequence[str] | None = None,
-        missing: Sequence[Any] = (),
+        missing: Sequence[Any] | Mapping[str, Any] = (),
         rounding: Rounding | None = None,
         data_options: Mapping[str, Any] | None = None,
     ) -> None:
@@ -125,9 +123,9 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
         model = {"family": self.family, "n_components": sizes, "prior": self.prior or {}}
         options = validated(ModelOptions, model)
         source = Source(X, self._data_options(), sample_weight)
-        schema = source.describe(CATALOGUE, options.family)
-        for note in source.notes:
-            warnings.warn(note, DataWarning, stacklevel=3)
+        plan = source.plan(options.family)
+        warn_of_data(plan.remarks)
+        schema = plan.schema
         patterns = Patterns(source.tables(schema), settings.memory_mb << 20)
         seed, largest = _seed(self.random_state), max(options.n_components)
         job = Job(schema, patterns, options.prior, settings, seed, largest)
@@ -185,6 +183,7 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, with its intervals unless those would take long."""
         fit = self._result
+        saved.refuse_to_replace(Path(path))
         if fit.patterns is not None and intervals.is_routine(fit):
             intervals.add_intervals(fit)
         saved.write_model(Path(path), fit, self.settings_to_save())
@@ -233,7 +232,7 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
     def feature_names_in_(self) -> NDArray[np.object_]:
         if not self._result.schema.named:
             raise AttributeError("the training data had no column names")
-        return np.array(list(self.families_), dtype=object)
+        return np.array(list(self._result.schema.origins), dtype=object)
 
     @property
     def families_(self) -> dict[str, str]:
@@ -272,11 +271,19 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
         checks: Checks = self._result.memo.setdefault("checks", Checks(self._result))
         return checks
 
-    def source(self, X: Any, sample_weight: Any = None, **options: Any) -> Source:
-        """New data, read as the training data was."""
-        known = self._data_options().model_dump(exclude=set(_NOT_FOR_NEW_DATA))
-        reading = validated(DataOptions, known | options)
-        return Source.for_scoring(X, reading, self._result.schema, sample_weight)
+    def source(
+        self,
+        X: Any,
+        sample_weight: Any = None,
+        overrides: Sequence[tuple[str, Any]] = (),
+        tell: Callable[[list[Note]], None] | None = None,
+    ) -> Source:
+        """New data, read as the training data was. ``tell`` hears of answers that are new."""
+        tree = {"data": self._data_options().model_dump(exclude=set(_NOT_FOR_NEW_DATA))}
+        for key, value in overrides:
+            set_key(tree, key, value)
+        reading, schema = validated(DataOptions, tree["data"]), self._result.schema
+        return Source.for_scoring(X, reading, schema, tell or warn_of_data, sample_weight)
 
     def result_on(self, X: Any = None) -> Fit:
         """The fit with these rows in place of the training data, for figures."""
@@ -330,6 +337,11 @@ def load(path: str | os.PathLike[str], method: Method | None = None) -> Mixture:
     model = Mixture(**settings)
     model.result_ = fit
     return model
+
+
+def warn_of_data(notes: Iterable[Note]) -> None:
+    for note in merged(notes, width=300):
+        warnings.warn(note, DataWarning, stacklevel=4)
 
 
 def warn_of(problems: Sequence[str]) -> None:

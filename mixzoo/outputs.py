@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from mixzoo import __version__, saved
-from mixzoo.atomic import files_in
+from mixzoo import __version__, run_folder, saved
 from mixzoo.config import Config, config_yaml
+from mixzoo.data.detect.plan import Plan
 from mixzoo.data.errors import InputError
 from mixzoo.data.source import Source
 from mixzoo.estimator import Mixture
@@ -25,7 +25,13 @@ from mixzoo.scoring import write_assignments
 
 
 def write_outputs(
-    folder: Path, name: str, config: Config, source: Source, sweep: Sweep, facts: dict[str, Any]
+    folder: Path,
+    name: str,
+    config: Config,
+    source: Source,
+    plan: Plan,
+    sweep: Sweep,
+    facts: dict[str, Any],
 ) -> Run:
     chosen, wanted = sweep.chosen, config.output.intervals
     tallies = write_assignments(folder / "assignments.csv", source, chosen, sweep.fits)
@@ -53,14 +59,13 @@ def write_outputs(
     append_csv(folder / "selection.csv", sweep.table.reset_index())
     if residuals is not None and len(residuals):
         append_csv(folder / "residuals.csv", residuals)
-    settings_text = config_yaml(config)
-    (folder / "config.yaml").write_text(settings_text, encoding="utf-8")
+    (folder / "config.yaml").write_text(config_yaml(config), encoding="utf-8")
 
     data = config.data
     run = Run(
         name=name,
         origin=data.path.name if data.path else f"the bundled data set {data.dataset}",
-        notes=source.notes,
+        plan=plan,
         label=source.options.label,
         sweep=sweep,
         checks=checks,
@@ -74,7 +79,7 @@ def write_outputs(
         from mixzoo.report.page import write_report
 
         write_report(folder, run)
-    summary = _summary(run, facts) | {"files": files_in(folder)}
+    summary = _summary(run, facts) | run_folder.manifest(folder)
     text = json.dumps(summary, indent=2, ensure_ascii=False, allow_nan=False)
     (folder / "summary.json").write_text(text + "\n", encoding="utf-8")
     return run
@@ -120,7 +125,8 @@ def _summary(run: Run, facts: dict[str, Any]) -> dict[str, Any]:
         "selected_n_components": run.sweep.selected,
         "criterion": run.sweep.criterion,
         "families": {column.name: column.family for column in run.fit.schema.columns},
-        "notes": run.notes + run.skipped,
+        "plan": run.plan.records,
+        "notes": run.plan.notes + run.skipped,
         "warnings": run.sweep.all_warnings,
         "fits": fits,
         "selection": _records(run.sweep.table.reset_index()),

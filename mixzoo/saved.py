@@ -13,15 +13,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from mixzoo.atomic import staged
 from mixzoo.data.errors import InputError
-from mixzoo.data.files import checked_members
+from mixzoo.data.readers.files import checked_members
 from mixzoo.data.schema import Schema
+from mixzoo.data.scratch import staged
 from mixzoo.data.table import Column
+from mixzoo.guides.posterior import Posterior
 from mixzoo.inference.result import Fit, Outcome
 from mixzoo.models import FAMILIES, MixtureModel
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 2 tells more of each column; what 1 leaves out has a default in Column
 SUFFIX = ".mixzoo"
 _TENSORS = ("theta", "path", "phi")
 
@@ -50,6 +51,13 @@ def write_model(path: Path, fit: Fit, settings: dict[str, Any]) -> None:
         np.savez(file, description=np.frombuffer(text, np.uint8), **present)
 
 
+def refuse_to_replace(path: Path) -> None:
+    """Saving may replace a saved model or an empty file, and nothing else."""
+    if path.exists() and path.stat().st_size:
+        if not (zipfile.is_zipfile(path) and "description.npy" in checked_members(path, path.name)):
+            raise InputError(f"{path} exists and is not a saved model; choose another name")
+
+
 def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
@@ -69,7 +77,10 @@ def read_model(path: Path) -> tuple[Fit, dict[str, Any]]:
                 f"{path} has format version {description['version']}, and this mixzoo reads up "
                 f"to {FORMAT_VERSION}; upgrade mixzoo"
             )
-        return _fit_from(description, arrays), dict(description["settings"])
+        fit = _fit_from(description, arrays)
+        if problem := _impossible(fit):
+            raise InputError(f"{path} is damaged: {problem}")
+        return fit, dict(description["settings"])
     except InputError:
         raise
     except (
@@ -103,9 +114,6 @@ def _fit_from(description: dict[str, Any], arrays: dict[str, Any]) -> Fit:
     records = dict(zip(description["records"], torch.from_numpy(arrays["records"]), strict=True))
     outcome = Outcome(records=records, **tensors, **description["outcome"])
     model = MixtureModel(families, len(outcome.theta), description["weight_concentration"])
-    lower, upper = model.layout.bounds
-    if not ((outcome.theta >= lower) & (outcome.theta <= upper)).all():
-        raise ValueError("parameters out of range")
     return Fit(
         schema=schema,
         model=model,
@@ -113,3 +121,30 @@ def _fit_from(description: dict[str, Any], arrays: dict[str, Any]) -> Fit:
         intervals=arrays.get("intervals"),
         **description["fit"],
     )
+
+
+def _impossible(fit: Fit) -> str | None:
+    """What no fit could have given, if the model holds any such thing."""
+    theta, phi, layout = fit.theta, fit.outcome.phi, fit.layout
+    if not _within(theta, layout.bounds):
+        return "a parameter is outside its range"
+    if abs(theta[:, 0].sum() - 1) > 1e-5:
+        return f"its weights add up to {theta[:, 0].sum():g}"
+    if not torch.allclose(layout.project(theta), theta, rtol=1e-4):
+        return "its probabilities don't add up to 1, or a variance is too small"
+    if (phi is None) != (fit.method == "em"):
+        return "its posterior doesn't go with its method"
+    if phi is not None:
+        lower, upper = Posterior(layout, fit.model.weight_concentration).bounds
+        if not (len(phi) == len(theta) and _within(phi, (lower, upper)) and (phi > lower).all()):
+            return "a parameter of its posterior is outside its range"
+    sd, lower, upper = np.zeros((3, *theta.shape)) if fit.intervals is None else fit.intervals
+    if sd.shape != theta.shape or (sd < 0).any() or (lower > upper).any():
+        return "its intervals are impossible"
+    if fit.n_rows < 1 or not np.isfinite(fit.outcome.log_likelihood):
+        return "its number of rows or its log-likelihood is impossible"
+    return None
+
+
+def _within(values: torch.Tensor, bounds: tuple[torch.Tensor, torch.Tensor]) -> bool:
+    return bool((values.isfinite() & (values >= bounds[0]) & (values <= bounds[1])).all())

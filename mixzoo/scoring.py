@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from mixzoo.data.detect.labels import label_groups
+from mixzoo.data.encoding import refuse_failed_formulas
 from mixzoo.data.errors import InputError
-from mixzoo.data.labels import label_groups
 from mixzoo.data.sheet import Sheet
 from mixzoo.data.source import Source
 from mixzoo.data.spelling import spell
@@ -27,6 +28,8 @@ def row_keys(source: Source, sheet: Sheet) -> pd.DataFrame:
         keys["row"] = sheet.frame.index
     for name in options.reserved:
         column = sheet.frame[sheet.find(name)]
+        if labels := sheet.declared(name).labels if name == options.label else None:
+            column = column.map(lambda code: labels.get(spell(code), code), na_action="ignore")
         if column.dtype == object:  # a workbook's cells
             column = column.map(spell, na_action="ignore")
         keys[source.first.find(name)] = (
@@ -39,8 +42,9 @@ def check_keys(source: Source) -> None:
     """Refuse a bad id or label now, not after the fit."""
     options, groups = source.options, set[str]()
     for sheet in source.sheets() if options.id or options.label else ():
-        if options.id is not None:
-            sheet.find(options.id)
+        for name in filter(None, (options.id, options.label)):
+            if sheet.frame[sheet.find(name)].dtype == object:  # a workbook's cells
+                refuse_failed_formulas(sheet, name)
         if options.label is not None:
             groups |= set(label_groups(sheet, options.label, options.day_first).categories)
             if len(groups) > MAX_GROUPS:

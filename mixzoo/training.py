@@ -5,29 +5,45 @@ import tempfile
 from pathlib import Path
 
 from mixzoo import run_folder
-from mixzoo.atomic import files_in, staged
-from mixzoo.config import Config
+from mixzoo.config import Config, config_yaml
 from mixzoo.data.patterns import Patterns
+from mixzoo.data.scratch import StagedFolder
 from mixzoo.data.source import Source
-from mixzoo.inference.checkpoint import Checkpoint, read_states
+from mixzoo.inference.checkpoint import Checkpoint, is_checkpoint, read_states
 from mixzoo.inference.job import Job
 from mixzoo.inference.runtime import choose_device
 from mixzoo.inference.selection import sweep
 from mixzoo.inference.workers import join_workers
-from mixzoo.models.catalogue import CATALOGUE
 from mixzoo.outputs import write_outputs
-from mixzoo.report import terminal
+from mixzoo.report import reading, terminal
 from mixzoo.scoring import check_keys
 
 
-def train(config: Config, name: str, out: Path | None, overwrite: bool, resume: bool) -> None:
+def train(
+    config: Config,
+    config_file: Path | None,
+    name: str,
+    out: Path | None,
+    overwrite: bool,
+    resume: bool,
+) -> None:
     inference, sizes = config.inference, config.model.n_components
     choose_device(inference.device)
     with join_workers(inference.device) as workers:
         leading = workers.rank == 0
         folder = run_folder.choose_folder(out, name, overwrite, resume) if leading else Path()
         source = Source(options=config.data)
-        schema = source.describe(CATALOGUE, config.model.family)
+        inputs = [*source.paths, *filter(None, [config.data.labels_path])]
+        # A run's own config.yaml may be run again in place: it would be written back as it is.
+        if (
+            config_file
+            and config_file.read_bytes().splitlines() != config_yaml(config).encode().splitlines()
+        ):
+            inputs.append(config_file)
+        if leading:
+            run_folder.replaceable(folder, run_folder.RESULTS, overwrite, inputs)
+        plan = source.plan(config.model.family)
+        schema = plan.schema
         check_keys(source)
         patterns = Patterns(source.tables(schema), inference.memory_mb << 20)
         identity = run_folder.identity(config, schema, patterns)
@@ -35,7 +51,7 @@ def train(config: Config, name: str, out: Path | None, overwrite: bool, resume: 
 
         path, states = None, []
         if leading:
-            print(terminal.describe_data(schema, patterns.n_rows, source.notes), flush=True)
+            print(reading.short_plan(plan), flush=True)
             path = run_folder.checkpoint_of(folder)
             path.parent.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=path.parent).close()  # fail now if it can't be written to
@@ -68,17 +84,11 @@ def train(config: Config, name: str, out: Path | None, overwrite: bool, resume: 
         checkpoint.write()
     del job, checkpoint
 
-    # Another run may have finished into the same folder meanwhile.
-    if not overwrite and (folder / "summary.json").exists():
-        folder = run_folder.choose_folder(None, name, overwrite=False, resume=False)
-    earlier = run_folder.earlier_results(folder)
-    with staged(folder) as draft:
-        draft.mkdir()
-        run = write_outputs(draft, name, config, source, result, facts)
-        stale = earlier - set(files_in(draft))
-    for file in stale:  # or it would pass for a result of this run
-        (folder / file).unlink(missing_ok=True)
-    path.unlink(missing_ok=True)
+    with StagedFolder(folder) as staged:
+        run = write_outputs(staged.draft, name, config, source, plan, result, facts)
+        folder = run_folder.place_results(staged, folder, overwrite, inputs)
+    if is_checkpoint(path):
+        path.unlink()
     print(terminal.describe_run(run))
     print(
         f"\nResults are in {folder}" + (f"; open {folder / 'report.html'}" * config.output.report)

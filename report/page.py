@@ -10,14 +10,15 @@ import jinja2
 import pandas as pd
 from matplotlib.colors import to_hex
 
+from mixzoo.data.errors import merged
 from mixzoo.inference.criteria import fit_statistics, information_criteria, separation
 from mixzoo.inference.result import Fit
-from mixzoo.report import tables
+from mixzoo.report import reading, tables
 from mixzoo.report.figure_files import write_figures
 from mixzoo.report.run import Run
 from mixzoo.report.style import cluster_colours, japanese_font
 
-_MOST_CELLS, _MOST_GROUPS = 2000, 40
+_MOST_CELLS, _MOST_GROUPS, _MOST_COLUMNS = 2000, 40, 300
 _CJK_FROM = 0x2E80
 
 
@@ -48,7 +49,10 @@ def write_report(folder: Path, run: Run) -> None:
         "statistics": fit_statistics(fit),
         "figures": write_figures(folder / "figures", run),
         "colours": [to_hex(colour) for colour in cluster_colours(fit.n_components)],
-        "families": tables.families_in_words(fit.schema),
+        "families": reading.families_in_words(fit.schema),
+        "missing": reading.gaps_in_words(run.plan),
+        "notes": merged(run.plan.remarks, width=300),
+        "columns": None if fit.schema.image_shape else reading.plan_table(run.plan)[:_MOST_COLUMNS],
         "criterion": tables.TITLES[run.sweep.criterion],
         "weights": weights,
         "methods": tables.methods_table(run),
@@ -92,7 +96,7 @@ def summary_html(fit: Fit | None, title: str) -> str:
     context: dict[str, Any] = {"fit": fit, "title": title}
     if fit is not None:
         context |= information_criteria(fit.outcome.log_likelihood, fit.n_parameters, fit.n_rows)
-        context["families"] = tables.families_in_words(fit.schema)
+        context["families"] = reading.families_in_words(fit.schema)
         context["parameters"] = tables.parameter_table(fit, 25 if fit.schema.named else 4)
     return _templates().get_template("summary.html").render(context)
 

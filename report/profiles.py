@@ -63,6 +63,10 @@ def plot_profiles(
     return finish(ax, frame=False)
 
 
+def _title(item: Column) -> str:
+    return f"{item.name}. {item.question}" if item.question else item.name
+
+
 def _width(size: int) -> float:
     return max(WIDTH, 2.4 + 0.85 * size)
 
@@ -76,10 +80,10 @@ def _answer_by_answer(
         chances = fit.level_probabilities(item.name)[:size]
         if item.kind == "binary":
             lines.append(
-                (f"{as_typed(item.name, 32)}: {as_typed(item.levels[1], 14)}", chances[:, 1])
+                (f"{as_typed(_title(item), 32)}: {as_typed(item.levels[1], 14)}", chances[:, 1])
             )
             continue
-        lines.append((as_typed(item.name, 40), None))
+        lines.append((as_typed(_title(item), 40), None))
         kept = np.sort(np.argsort(-chances.max(axis=0), kind="stable")[:_MOST_LEVELS])
         lines += [(as_typed(item.levels[level], 36), chances[:, level]) for level in kept]
         if rest := len(item.levels) - len(kept):
@@ -125,7 +129,7 @@ def _on_one_scale(
     wordy = max(map(len, levels)) > 2
     ax = canvas(ax, 1.1 + wordy + 0.32 * len(items), _width(size))
     ax.set_ylim(len(items) - 0.5, -0.5)
-    ax.set_yticks(range(len(items)), [as_typed(item.name, 36, 2) for item in items], fontsize=9)
+    ax.set_yticks(range(len(items)), [as_typed(_title(item), 36, 2) for item in items], fontsize=9)
     places = [k + (level + 0.44) * step for k in range(size) for level in range(len(levels))]
     ax.set_xticks(
         places, [as_typed(n, 24) for n in levels] * size, fontsize=7.5, rotation=90 * wordy

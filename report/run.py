@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from mixzoo.data.detect.plan import Plan
 from mixzoo.inference.agreement import Comparison, Confusion
 from mixzoo.inference.checks import Checks
 from mixzoo.inference.result import Fit
@@ -14,7 +15,7 @@ from mixzoo.inference.selection import Sweep
 class Run:
     name: str
     origin: str
-    notes: list[str]
+    plan: Plan
     label: str | None
     sweep: Sweep
     checks: Checks

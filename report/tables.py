@@ -5,8 +5,6 @@ from typing import Any
 
 import pandas as pd
 
-from mixzoo.data.errors import listing
-from mixzoo.data.schema import Schema
 from mixzoo.inference.agreement import Comparison
 from mixzoo.inference.checks import Goodness
 from mixzoo.inference.criteria import fit_statistics
@@ -45,15 +43,6 @@ def estimate(value: float) -> str:
     size = abs(value)
     spec = ".3g" if size >= 1e9 or 1e-8 < size < 1e-3 else ",.1f" if size >= 100 else ".3f"
     return shown(value, spec)
-
-
-def families_in_words(schema: Schema) -> list[str]:
-    names: dict[str, list[str]] = {}
-    for column in schema.columns:
-        names.setdefault(column.family, []).append(column.name)
-    if not schema.named and len(names) == 1:
-        return [f"{family}: all {len(own):,} columns" for family, own in names.items()]
-    return [f"{family}: {listing(own, 30)}" for family, own in names.items()]
 
 
 def selection_table(sweep: Sweep) -> pd.DataFrame:

@@ -1,32 +1,8 @@
-"""What a run prints."""
+"""What a finished run prints."""
 
-import sys
-import unicodedata
-
-from mixzoo.data.schema import Schema
 from mixzoo.report import tables
+from mixzoo.report.reading import printable
 from mixzoo.report.run import Run
-
-_MOST_NOTES = 16
-
-
-def printable(text: str) -> str:
-    """One line with no control characters, in what the terminal can encode."""
-    line = "".join(" " if unicodedata.category(c) == "Cc" else c for c in text)
-    encoding = sys.stdout.encoding or "utf-8"
-    return line.encode(encoding, "backslashreplace").decode(encoding)
-
-
-def describe_data(schema: Schema, n_rows: int, notes: list[str]) -> str:
-    size = len(schema.columns)
-    lines = [f"Read {n_rows:,} rows of {size:,} column{'s' * (size > 1)}."]
-    lines += [f"  {line}" for line in tables.families_in_words(schema)]
-    # What was left out of the model matters more than how each file was laid out.
-    notes = sorted(notes, key=lambda note: not note.startswith("Left out column"))
-    lines += [f"  {note}" for note in notes[:_MOST_NOTES]]
-    if len(notes) > _MOST_NOTES:
-        lines.append(f"  {len(notes) - _MOST_NOTES} more notes are in summary.json and the report.")
-    return "\n".join(map(printable, lines))
 
 
 def describe_run(run: Run) -> str:

@@ -31,6 +31,19 @@ def survey(shared):
 
 
 @pytest.fixture
+def file(tmp_path):
+    """Write text, lines or bytes to a file, and return its path."""
+
+    def write(content, name="survey.csv"):
+        content = "\n".join(content) if isinstance(content, list) else content
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
 def train(tmp_path, monkeypatch):
     """Run the command in an empty folder, and return its summary."""
     monkeypatch.chdir(tmp_path)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from mixzoo.data.detect.families import KINDS
 from mixzoo.models import FAMILIES
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -12,7 +13,7 @@ LAYERS = ["data", "models", "guides", "inference", "report"]
 
 
 def source(folder):
-    return "\n".join(path.read_text(encoding="utf-8") for path in (ROOT / folder).glob("*.py"))
+    return "\n".join(path.read_text(encoding="utf-8") for path in (ROOT / folder).rglob("*.py"))
 
 
 @pytest.mark.parametrize("folder", LAYERS)
@@ -24,3 +25,7 @@ def test_imports_go_one_way(folder):
 def test_inference_names_no_family():
     names = "|".join(name.replace("_", ".?") for name in FAMILIES)
     assert re.findall(rf"(?<!pd\.)\b(?:{names})\b", source("inference"), re.IGNORECASE) == []
+
+
+def test_plans_know_every_family():
+    assert {name: family.kind for name, family in FAMILIES.items()} == KINDS

@@ -7,13 +7,11 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
+from reading import read
 
 from mixzoo import InputError
-from mixzoo.data.labels import label_groups
-from mixzoo.data.options import DataOptions
+from mixzoo.data.detect.labels import label_groups
 from mixzoo.data.source import Source
-from mixzoo.data.table import concatenate
-from mixzoo.models.catalogue import CATALOGUE
 
 RNG = np.random.default_rng(0)
 SURVEY = pd.DataFrame(
@@ -28,22 +26,6 @@ SURVEY = pd.DataFrame(
 )
 CSV = SURVEY.to_csv(index=False)
 LINES = CSV.splitlines()
-
-
-def read(path, family=None, **options):
-    source = Source(path, DataOptions(**options))
-    schema = source.describe(CATALOGUE, family)
-    return schema, concatenate(list(source.tables(schema))), " ".join(source.notes)
-
-
-@pytest.fixture
-def file(tmp_path):
-    def write(content, name="survey.csv"):
-        content = "\n".join(content) if isinstance(content, list) else content
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / name
-
-    return write
 
 
 def assert_is_the_survey(path, **options):
@@ -78,7 +60,7 @@ def test_each_column_gets_its_family_and_levels():
         ("negative_binomial", ()),
         ("gaussian", ()),
     ]
-    assert "Left out column 'respondent'" in notes
+    assert "Left out as an identifier: 'respondent'" in notes
     pd.testing.assert_frame_equal(schema.decode(table.numbers()), SURVEY.iloc[:, 1:])
 
 
@@ -124,7 +106,7 @@ VARIANTS = {
 def test_a_messy_file_reads_as_the_clean_one(file, name):
     notes = assert_is_the_survey(file(VARIANTS[name]))
     if name.startswith(("note", "total", "bare", "second", "same")):
-        assert "left out row" in notes
+        assert "Left out notes, totals or another table: row" in notes
 
 
 def test_other_formats_and_bundles(file, tmp_path):
@@ -238,7 +220,9 @@ def test_a_note_amid_the_data_never_ends_it(file):
         (["F", "N"], ("F", "N")),
         (["F", "T", "true"], ("F", "T")),
         (["Cat", "Cat", "cat.", "Dog"], ("Cat", "Dog")),
-        (['"1,2"', "1", '"2,3"', "3"], ("1", "1,2", "2,3", "3")),
+        (["N", "F", "T"], ("F", "N", "T")),
+        (["Y", "N", "T"], ("N", "T", "Y")),
+        (["Y", "N", "T", "F"], ("F", "T")),
         (["１", "2", "3", "1", "1"], ("1", "2", "3")),
     ],
 )
@@ -251,11 +235,6 @@ def test_measurements_in_small_files_are_not_identifiers(file, tmp_path):
     for month in range(12):
         file(["age", *map(str, RNG.choice(range(20, 60), 6, replace=False))], f"{month}.csv")
     assert read(tmp_path)[0].columns[0].name == "age"
-
-
-def test_ticked_boxes_are_not_silently_constant():
-    boxes = SURVEY.assign(tea=np.where(SURVEY.mood > 0, "Tea", None))
-    assert "'tea': it holds one answer and gaps" in read(boxes)[2]
 
 
 def test_missing_codes_are_gaps(file):
@@ -274,7 +253,9 @@ def test_identifiers_and_free_text_are_not_items():
     for family in (None, "categorical"):
         schema, _, notes = read(extras.drop(columns="height"), family)
         assert [column.name for column in schema.columns] == ["smoker", "pets", "mood", "visits"]
-        assert notes.count("Left out column") == 5
+        assert all(
+            f"'{name}'" in notes for name in ("respondent", "comment", "code", "number", "when")
+        )
     assert read(extras, "poisson", columns=["number"])[0].columns[0].name == "number"
 
 
@@ -286,7 +267,7 @@ def test_identifiers_and_free_text_are_not_items():
         ("7,Yes,Cat,0,lots,170", "auto", "row 5, column 'visits': 'lots' .* data.missing"),
         ("7,Maybe,Cat,0,3,170", "poisson", "row 5, column 'smoker': 'Maybe' .* categorical"),
         ("7,Yes,Cat, dog,0,3,170", "auto", "row 5, .* past the last column"),
-        ("7,Yes,Cat,#DIV/0!,3,170", "auto", "row 5, column 'mood': '#DIV/0!' is not one of"),
+        ("7,Yes,Cat,#DIV/0!,3,170", "auto", "row 5, column 'mood': '#DIV/0!' is a failed formula"),
         ("Subtotal,,,,12,", "poisson", "row 5 looks like a note.*data.last_row"),
         ('7,Yes,"Cat,0,3,170', "poisson", "line 5 opens a quote"),
     ],
@@ -308,19 +289,21 @@ def test_a_bad_cell_is_named(file, row, family, message):
         ),
         ("q,n\na,1\nb,\n", "a.csv", {"frequency": "n"}, "row 3, column 'n'"),
         ("q;n\n827;1\n1.704;2\n9;2", "a.csv", {}, "'1.704' could be thousands.*data.decimal"),
-        ("q,q\n1,2\n", "a.csv", {}, "2 columns named 'q'"),
+        ("0,1\n1,1\n0,0\n1,0", "a.csv", {}, "could be a header or data; set data.header_row"),
         (CSV, "a.csv", {"columns": ["smokr"]}, "did you mean 'smoker'"),
         ("", "a.csv", {}, "is empty"),
         ("q,n\n", "a.csv", {}, "no data rows"),
         (CSV, "a.xlsx", {}, "damaged"),
         (CSV, "a.parquet", {}, "a.parquet can't be read"),
         (CSV, "a.npy", {}, "a.npy can't be read"),
-        (CSV, "a.sav", {}, "save it as CSV"),
+        (CSV, "a.sas7bdat", {}, "save it as CSV"),
+        (CSV, "a.sav", {}, "a.sav can't be read"),
+        (CSV, "a.dta", {}, "a.dta can't be read"),
         (workbook(), "a.xlsx", {"sheet": "Shet"}, "did you mean 'Sheet'"),
         (b"\0\0\x08\x01\0\0\0\x09ab", "a-ubyte", {}, "cut short"),
         (b"\0\0\x08\x02" + b"\xff" * 8, "a-ubyte", {}, "the limit"),
     ],
-    ids=range(14),
+    ids=range(16),
 )
 def test_a_bad_file_is_refused(file, content, name, options, message):
     with pytest.raises(InputError, match=message):
@@ -330,7 +313,7 @@ def test_a_bad_file_is_refused(file, content, name, options, message):
 def test_a_zip_past_the_limit_is_refused(tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("a.csv", CSV)
-    monkeypatch.setattr("mixzoo.data.files.MAX_UNPACKED", 1000)
+    monkeypatch.setattr("mixzoo.data.readers.files.MAX_UNPACKED", 1000)
     with pytest.raises(InputError, match="unpacks to more than"):
         read(tmp_path / "a.zip")
 

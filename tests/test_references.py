@@ -74,7 +74,7 @@ def test_mnist(train, tmp_path):
 
 def test_the_bundled_images_are_the_originals(shared):
     from mixzoo.data import load_mnist
-    from mixzoo.data.images import read_idx
+    from mixzoo.data.readers.images import read_idx
 
     pixels, digits = load_mnist()
     originals = read_idx(shared / "mnist" / "train-images-idx3-ubyte.gz")
@@ -84,11 +84,13 @@ def test_the_bundled_images_are_the_originals(shared):
 
 @pytest.fixture(scope="module")
 def bridges(shared):
+    from mixzoo.data.encoding import numbers_of
     from mixzoo.data.source import Source
 
     source = Source(shared / "east_river_bikes_2016.zip")
     names = [f"{name} Bridge" for name in ("Brooklyn", "Manhattan", "Williamsburg", "Queensboro")]
-    return np.floor(np.vstack([sheet.numbers(names) for sheet in source.sheets()]))
+    months = [[numbers_of(sheet, name) for name in names] for sheet in source.sheets()]
+    return np.floor(np.hstack(months).T)
 
 
 def test_the_bridge_sums(bridges):

@@ -60,6 +60,26 @@ def test_pickled_objects_are_refused(tmp_path):
         load(rewritten(tmp_path, dict, theta=np.array([{}], dtype=object)))
 
 
+@pytest.mark.parametrize(
+    ("name", "place", "value", "message"),
+    [
+        ("theta", np.s_[:, 0], 0.9, "weights add up to 1.8"),
+        ("theta", np.s_[0, 1], 1.5, "outside its range"),
+        ("theta", np.s_[0, 3], 0.999, "don't add up"),
+        ("theta", np.s_[0, -1], 0.0, "variance is too small"),
+        ("theta", np.s_[0, -2], np.inf, "outside its range"),
+        ("theta", np.s_[1, 2], np.nan, "outside its range"),
+        ("phi", np.s_[0, 0], -3.0, "posterior"),
+        ("intervals", np.s_[0, 0, 0], -1.0, "intervals"),
+    ],
+)
+def test_impossible_values_are_refused(tmp_path, name, place, value, message):
+    array = np.load(KEPT / "version1.mixzoo")[name]
+    array[place] = value
+    with pytest.raises(InputError, match=f"damaged: .*{message}"):
+        load(rewritten(tmp_path, dict, **{name: array}))
+
+
 def test_damage_is_never_a_wrong_answer(tmp_path):
     content, rng = (KEPT / "version1.mixzoo").read_bytes(), np.random.default_rng(0)
     expected, refused = load(KEPT / "version1.mixzoo").parameters_, 0

@@ -39,7 +39,7 @@ def test_streamed_files_equal_memory_with_a_level_in_the_last(tmp_path, monkeypa
     data.loc[5990:, "c0"] = 7
     for n in range(3):
         data[2000 * n : 2000 * (n + 1)].to_parquet(tmp_path / f"part{n}.parquet")
-    monkeypatch.setattr("mixzoo.data.arrays.SHEET_CELLS", 7000)
+    monkeypatch.setattr("mixzoo.data.readers.arrays.SHEET_CELLS", 7000)
     settings = {"method": "em", "n_init": 1, "random_state": 0, "n_steps": 6}
     streamed = Mixture(FAMILIES, memory_mb=1, **settings).fit(tmp_path)
     assert len(list(streamed.result_.patterns)) > 1
@@ -169,7 +169,7 @@ def test_resuming_after_a_kill_and_refusing_changes(arguments, monkeypatch, refu
     assert main([*command, "--resume"]) == main(["train", *arguments, "--out", "unbroken"]) == 0
     pd.testing.assert_frame_equal(estimates("out"), estimates("unbroken"), rtol=1e-12)
     Path("runs/run").mkdir(parents=True)
-    Path("runs/run-2.checkpoint").touch()
+    Checkpoint(Path("runs/run-2.checkpoint"), {}, states=[{}]).write()
     assert main(["train", *arguments, "--overwrite"]) == 0
     assert not list(Path("runs/run").iterdir()) and Path("runs/run-2/summary.json").exists()
     Path("other.checkpoint").write_text("junk")

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mixzoo.data.arrays import sheet_of
 from mixzoo.data.errors import InputError
-from mixzoo.data.files import MAX_UNPACKED
 from mixzoo.data.options import DataOptions
+from mixzoo.data.readers.arrays import sheet_of
+from mixzoo.data.readers.files import MAX_UNPACKED
 from mixzoo.data.sheet import Sheet
 
 DEFAULT_THRESHOLD = 128
@@ -56,4 +56,4 @@ def image_sheet(
     frame = sheet_of(images[rows], options).frame.set_axis(rows + 1)
     if labels is not None:
         frame[LABEL] = labels[rows]
-    return Sheet(frame, source, named=False)
+    return Sheet(frame, options, source, named=False)

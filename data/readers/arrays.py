@@ -1,4 +1,4 @@
-"""Sheets from what is already a table: DataFrames, arrays, Parquet and .npy files."""
+"""Sheets from what is already a table: DataFrames, arrays, tensors and .npy files."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from mixzoo.data.detect.header import column_names
 from mixzoo.data.errors import InputError
-from mixzoo.data.files import File
-from mixzoo.data.header import column_names
 from mixzoo.data.options import DataOptions
-from mixzoo.data.sheet import Sheet
+from mixzoo.data.readers.files import File
+from mixzoo.data.sheet import Declared, Sheet
+from mixzoo.data.spelling import spell
 
 SHEET_CELLS = 1 << 23  # what is streamed comes in sheets of about this many cells
 
@@ -21,25 +22,51 @@ def sheet_of(data: Any, options: DataOptions, source: str = "", first_row: int =
     """Wrap a DataFrame, Series, tensor, array or nested list, without copying it."""
     if isinstance(data, pd.Series):
         data = data.to_frame()
+    elif isinstance(data, np.ndarray) and data.dtype.names:
+        data = pd.DataFrame(
+            {name: list(own) if own.ndim > 1 else own for name, own in _fields(data)}
+        )
     if isinstance(data, pd.DataFrame):
         named = not data.columns.equals(pd.RangeIndex(data.shape[1]))
-        names = column_names([str(name) for name in data.columns], data.shape[1], "the data")
+        names, notes = column_names([str(name) for name in data.columns], data.shape[1])
         frame = data.copy(deep=False)
     else:
-        array = _as_array(data, options)
-        frame = pd.DataFrame(array, copy=False)
-        named, names = False, [str(index) for index in range(array.shape[1])]
+        frame = pd.DataFrame(_as_array(data, options), copy=False)
+        named, (names, notes) = False, column_names(None, frame.shape[1])
     if not all(frame.shape):
         raise InputError(f"{source or 'the data'} has no {'columns' if len(frame) else 'rows'}")
     frame.columns = pd.Index(names)
     if source or not isinstance(data, pd.DataFrame):
         frame.index = pd.RangeIndex(first_row, first_row + len(frame))
-    return Sheet(frame, source, named, options.missing, options.decimal)
+    declarations = {}
+    for name, dtype in zip(names, frame.dtypes, strict=True):
+        if isinstance(dtype, pd.CategoricalDtype):
+            order = tuple(map(spell, dtype.categories)) if dtype.ordered else ()
+            declarations[name] = Declared(order=order, is_category=True)
+        elif isinstance(dtype, np.dtype) and _usable(dtype) != dtype:
+            frame[name] = frame[name].to_numpy().astype(_usable(dtype))
+    return Sheet(frame, options, source, named, declarations, notes=notes)
+
+
+def _fields(records: np.ndarray[Any, Any]) -> Iterator[tuple[str, np.ndarray[Any, Any]]]:
+    for name in records.dtype.names or ():
+        yield name, records[name].astype(_usable(records[name].dtype))
+
+
+def _usable(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """pandas takes neither the other byte order nor floats of other than 4 or 8 bytes."""
+    if dtype.kind == "f":
+        return np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
+    if dtype.kind == "S":
+        return np.dtype(f"U{dtype.itemsize}")
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
 def _as_array(data: Any, options: DataOptions) -> np.ndarray[Any, Any]:
     if hasattr(data, "detach"):
-        data = data.detach().to_dense().cpu().numpy()
+        data = data.detach().to_dense().cpu()
+        # NumPy has no bfloat16 and no 8-bit floats.
+        data = (data.float() if data.is_floating_point() and data.itemsize < 4 else data).numpy()
     if np.ma.isMaskedArray(data):
         data = np.ma.filled(data.astype(float), np.nan)
     try:
@@ -50,8 +77,7 @@ def _as_array(data: Any, options: DataOptions) -> np.ndarray[Any, Any]:
         raise InputError(f"the data must be a table or an array, not {type(data).__name__}")
     if array.dtype.kind == "U" and isinstance(data, list):
         array = np.array(data, dtype=object)  # numbers beside text stay numbers
-    if array.dtype == np.float16:
-        array = array.astype(np.float32)
+    array = array.astype(_usable(array.dtype), copy=False)
     if options.threshold is not None:
         above = array >= options.threshold
         gaps = array != array
@@ -61,7 +87,7 @@ def _as_array(data: Any, options: DataOptions) -> np.ndarray[Any, Any]:
 
 def sparse_sheets(matrix: Any, options: DataOptions) -> Iterator[Sheet]:
     rows = scipy.sparse.csr_array(matrix)
-    step = _rows_per_sheet(rows.shape[1])
+    step = rows_per_sheet(rows.shape[1])
     for start in range(0, max(rows.shape[0], 1), step):
         yield sheet_of(rows[start : start + step].toarray(), options, first_row=start)
 
@@ -74,25 +100,12 @@ def open_npy(file: File) -> np.ndarray[Any, Any]:
 
 def npy_sheets(file: File, options: DataOptions) -> Iterator[Sheet]:
     array = open_npy(file)
-    step = _rows_per_sheet(int(np.prod(array.shape[1:])))
+    step = rows_per_sheet(int(np.prod(array.shape[1:])))
     for start in range(0, max(len(array), 1), step):
         # Mapped anew each time, so that pages already read leave this process's memory.
-        part = np.array((array if file.member else open_npy(file))[start : start + step])
-        table = pd.DataFrame(part) if part.dtype.names else part
-        yield sheet_of(table, options, file.name, start + 1)
+        part = np.array((array if file.in_zip else open_npy(file))[start : start + step])
+        yield sheet_of(part, options, file.name, start + 1)
 
 
-def parquet_sheets(file: File, options: DataOptions) -> Iterator[Sheet]:
-    import pyarrow.parquet
-
-    with pyarrow.parquet.ParquetFile(file.content(), pre_buffer=False) as parquet:
-        row = 1
-        for batch in parquet.iter_batches(_rows_per_sheet(len(parquet.schema_arrow))):
-            stored = [name for name in batch.schema.names if not name.startswith("__index_level_")]
-            frame = batch.select(stored).to_pandas(ignore_metadata=True)
-            yield sheet_of(frame, options, file.name, row)
-            row += len(frame)
-
-
-def _rows_per_sheet(width: int) -> int:
+def rows_per_sheet(width: int) -> int:
     return max(1, min(SHEET_CELLS // max(width, 1), 1 << 20))

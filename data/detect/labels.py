@@ -2,35 +2,38 @@
 
 import pandas as pd
 
+from mixzoo.data import spelling
+from mixzoo.data.detect.scales import scale_order
 from mixzoo.data.sheet import Sheet
-from mixzoo.data.spelling import level_order
+from mixzoo.data.spelling import level_key, level_order
 
 WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
 
 
 def label_groups(sheet: Sheet, name: str, day_first: bool | None = None) -> "pd.Categorical[str]":
-    """Each row's group. Dates become weekdays, which are then ordered."""
-    cells = sheet.cells(name)
+    """Each row's group. Dates become weekdays. Weekdays, scales and labelled codes are ordered."""
+    cells, declared = sheet.cells(name), sheet.declared(name)
     counts = cells.counts()
     # A day without its year has no weekday.
-    if (
-        counts.any()
-        and cells.dates[counts > 0].all()
-        and cells.texts[counts > 0].str.count(r"\d+").min() > 1
-    ):
+    dated = cells.matching(spelling.DATE) & cells.matching(r"\d\D+\d")
+    if counts.any() and dated[counts > 0].all():
         days = _weekdays(sheet, name, day_first).fillna(-1).to_numpy(dtype=int)
         return pd.Categorical.from_codes(cells.per_row(days, -1), pd.Index(WEEKDAYS), ordered=True)
     spelt: dict[str, str] = {}
     for index in (-counts).argsort(kind="stable")[: (counts > 0).sum()]:
-        spelt.setdefault(cells.keys[index], cells.texts[index])
-    keys = pd.Index(sorted(spelt, key=level_order))
+        key = cells.keys[index]
+        spelt.setdefault(key, declared.labels.get(key, cells.spellings[index]))
+    natural = sorted(spelt, key=level_order)
+    order = [key for key in map(level_key, declared.order) if key in spelt] or scale_order(natural)
+    keys = pd.Index(list(dict.fromkeys(order or natural)))
     codes = cells.per_row(keys.get_indexer(pd.Index(cells.keys)), -1)
-    return pd.Categorical.from_codes(codes, pd.Index([spelt[key] for key in keys]))
+    ordered = bool(declared.labels) or list(keys) != natural
+    return pd.Categorical.from_codes(codes, pd.Index([spelt[key] for key in keys]), ordered=ordered)
 
 
 def _weekdays(sheet: Sheet, name: str, day_first: bool | None) -> "pd.Series[float]":
     cells = sheet.cells(name)
-    texts = cells.texts.where(cells.counts() > 0)
+    texts = pd.Series(cells.spellings, dtype="string").where(cells.counts() > 0)
     parts = texts.str.extract(r"^(\d{1,2})[-/. ](\d{1,2})[-/. ]").astype(float)
     if day_first is None and (differ := (parts[0] - parts[1]).abs() > 0).any():
         day_first = bool((parts[0] > 12).any())

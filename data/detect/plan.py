@@ -1,0 +1,70 @@
+"""How a data set will be read: each column's role and family, with the reason for it."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import pandas as pd
+
+from mixzoo.data.errors import Note, merged
+from mixzoo.data.schema import Schema
+from mixzoo.data.table import Column
+
+Role = Literal["item", "id", "label", "frequency", "left out"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One column of the input."""
+
+    name: str
+    role: Role
+    why: str
+    n_missing: int | None = None  # None for a column that was not read
+    columns: tuple[Column, ...] = ()  # what is modelled: one, or one for each option
+    question: str = ""
+
+    @property
+    def family(self) -> str | None:
+        return self.columns[0].family if self.columns else None
+
+    @property
+    def levels(self) -> list[str]:
+        """An item's answers in order, or the options of a multi-select."""
+        if self.columns and self.columns[0].multi_select:
+            return [str(column.tick) for column in self.columns]
+        return list(self.columns[0].levels) if self.columns else []
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    schema: Schema
+    entries: tuple[Entry, ...]
+    n_rows: int
+    remarks: tuple[Note, ...]
+
+    @property
+    def notes(self) -> list[str]:
+        """What was left out or guessed, a line for each kind of thing."""
+        return merged(self.remarks, width=10_000)
+
+    @property
+    def records(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "column": entry.name,
+                "role": entry.role,
+                "family": entry.family,
+                "levels": entry.levels,
+                "missing": entry.n_missing,
+                "why": entry.why,
+                "question": entry.question,
+            }
+            for entry in self.entries
+        ]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return pd.DataFrame(self.records).astype({"missing": "Int64"}).set_index("column")
+
+    def __repr__(self) -> str:
+        return "\n".join([repr(self.table), *merged(self.remarks)])

@@ -1,0 +1,182 @@
+"""Go through the sheets, and give each column its role."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mixzoo.data.cells import is_numeric
+from mixzoo.data.detect import items, roles, ticks
+from mixzoo.data.detect.census import Census
+from mixzoo.data.detect.families import KINDS
+from mixzoo.data.detect.missing import may_end_in_a_code, missing_values
+from mixzoo.data.detect.plan import Entry
+from mixzoo.data.detect.requests import Families, Requests
+from mixzoo.data.errors import InputError, Note
+from mixzoo.data.options import DataOptions
+from mixzoo.data.sheet import Sheet
+from mixzoo.data.table import Column
+
+Weighted = tuple[Sheet, NDArray[np.float64] | None]
+_TO_MODEL = "To model one, list it in data.columns."
+_TO_WEIGH = (
+    "Survey weights are not applied; if it counts rows, set data.frequency. "
+    "To model it, list it in data.columns."
+)
+
+
+class Planner:
+    """``sheets`` can be gone through again and again. ``first`` is the first of them."""
+
+    def __init__(
+        self, sheets: Iterable[Weighted], first: Sheet, options: DataOptions, family: Families
+    ) -> None:
+        self.sheets, self.first, self.options = sheets, first, options
+        self.asked = Requests(first, options, family)
+        self.notes: list[Note] = []
+        self.n_rows = 0
+
+    def entries(self, count_all: bool) -> dict[str, Entry]:
+        """One for each column of the input. ``count_all`` counts gaps outside the items too."""
+        entries = self._settled_by_name()
+        skipped = list(entries) if count_all else []
+        rest = [name for name in self.asked.candidates if name not in entries]
+        entries |= self._zeros_and_ones(rest) or self._plain_amounts(rest)
+        rest = [name for name in rest if name not in entries]
+        censuses = self._censuses(rest, also=skipped)
+        entries |= self._settled_by_values([censuses[name] for name in rest])
+        for name in skipped:
+            entries[name] = replace(entries[name], n_missing=censuses[name].n_missing)
+        for name in self.first.declarations.keys() & entries.keys():
+            entries[name] = replace(entries[name], question=self.first.declared(name).question)
+        return {name: entries[name] for name in self.first.names}
+
+    def _settled_by_name(self) -> dict[str, Entry]:
+        asked, entries = self.asked, dict[str, Entry]()
+        candidates = set(asked.candidates)
+        reasons = roles.left_out_by_name(self.first) if candidates - asked.insisted else {}
+        for name in self.first.names:
+            if name in asked.reserved:
+                entries[name] = Entry(name, asked.reserved[name], f"data.{asked.reserved[name]}")
+            elif name not in candidates:
+                entries[name] = Entry(name, "left out", "not in data.columns")
+                if name in asked.singled_out:
+                    self.notes.append(
+                        Note("Left out, though it has a family", repr(name), _TO_MODEL)
+                    )
+            elif name in reasons and name not in asked.insisted:
+                entries[name] = self._left_out(name, reasons[name])
+        return entries
+
+    def _left_out(self, name: str, reason: str, n_missing: int | None = None) -> Entry:
+        way_out = {roles.EMPTY: "", roles.WEIGHT: _TO_WEIGH}.get(reason, _TO_MODEL)
+        self.notes.append(Note(f"Left out as {reason}", repr(name), way_out))
+        return Entry(name, "left out", reason, n_missing)
+
+    def _each_sheet(self) -> Iterator[Weighted]:
+        """One pass, which also counts the rows."""
+        self.n_rows = 0
+        for sheet, frequency in self.sheets:
+            self.n_rows += int(len(sheet) if frequency is None else frequency.sum())
+            if self.options.columns is None and sheet.names != self.first.names:
+                what = f"Left out what is not in {self.first.source}"
+                extra = (name for name in sheet.names if not self.first.has(name))
+                self.notes += [Note(what, f"{name!r} of {sheet.source}") for name in extra]
+            yield sheet, frequency
+
+    def _zeros_and_ones(self, names: list[str]) -> dict[str, Entry]:
+        """Images and their like leave nothing to guess."""
+        if (
+            not names
+            or self.options.described
+            or any(own.labels for own in self.first.declarations.values())
+            or not all(self.asked.kind(name) in (None, "binary") for name in names)
+            or any(sheet.zeros_and_ones(names) is None for sheet, _ in self._each_sheet())
+        ):
+            return {}
+        dtypes, entries = dict(self.first.frame.dtypes.items()), {}
+        for name in names:
+            levels = ("False", "True") if dtypes[name].kind == "b" else ("0", "1")
+            family, question = self.asked.families.get(name), self.first.declared(name).question
+            column = Column(name, family or "bernoulli", "binary", levels, question=question)
+            entries[name] = Entry(name, "item", "two answers", 0, (column,))
+        return entries
+
+    def _plain_amounts(self, names: list[str]) -> dict[str, Entry]:
+        """Numbers under the user's family need no census, unless they end in a missing code."""
+        asked, dtypes = self.asked, dict(self.first.frame.dtypes.items())
+        names = [
+            name
+            for name in names
+            if name in asked.insisted
+            and asked.kind(name) in ("count", "real")
+            and is_numeric(dtypes[name])
+            and not self.first.missing_numbers(name)
+        ]
+        (low, high), n_missing = np.full((2, len(names)), np.nan), np.zeros(len(names))
+        for sheet, frequency in self._each_sheet() if names else ():
+            if (matrix := sheet.matrix(names)) is None:
+                return {}
+            low, high = np.fmin(low, np.fmin.reduce(matrix)), np.fmax(high, np.fmax.reduce(matrix))
+            if matrix.dtype.kind == "f" and np.isnan(matrix.min()):
+                gaps = np.isnan(matrix)
+                n_missing += gaps.sum(axis=0) if frequency is None else frequency @ gaps
+        entries = {}
+        for name, *span, n_gaps in zip(names, low.tolist(), high.tolist(), n_missing, strict=True):
+            family = asked.families[name]
+            if not may_end_in_a_code(span[0], span[1], KINDS[family] == "count"):
+                question = self.first.declared(name).question
+                column = Column(
+                    name, family, KINDS[family], span=(span[0], span[1]), question=question
+                )
+                entries[name] = Entry(name, "item", items.NAMED_FAMILY, int(n_gaps), (column,))
+        return entries
+
+    def _censuses(self, names: list[str], also: list[str]) -> dict[str, Census]:
+        """Every sheet must have the columns ``names``. Those in ``also`` it may lack."""
+        censuses = {name: Census(name, self.first.declared(name)) for name in names + also}
+        for sheet, frequency in self._each_sheet() if censuses else ():
+            present = [*names, *filter(sheet.has, also)]
+            sheet.read_ahead(present)
+            for name in present:
+                censuses[name] = censuses[name].with_sheet(sheet, frequency)
+        return censuses
+
+    def _settled_by_values(self, censuses: Sequence[Census]) -> dict[str, Entry]:
+        asked = self.asked
+        censuses = [
+            own
+            if own.name in asked.with_own_codes
+            else own.with_codes(missing_values(own, asked.kind(own.name) == "count"))
+            for own in censuses
+        ]
+        boxes = asked.boxes
+        if self.options.tick_boxes is None and self.first.named:
+            boxes = set(filter(asked.allows_ticks, ticks.tick_boxes(censuses)))
+        return {own.name: self._entry(own, is_box=own.name in boxes) for own in censuses}
+
+    def _entry(self, census: Census, is_box: bool) -> Entry:
+        name, asked = census.name, self.asked
+        maker = items.ItemMaker(census, asked.families.get(name), self.notes)
+        if is_box:
+            return maker.tick_box(guessed=name not in asked.boxes)
+        if not census.n_filled:
+            return self._left_out(name, roles.EMPTY, census.n_rows)
+        if name in asked.separators:
+            return maker.multi_select(asked.separators[name], guessed=False)
+        may_list = (
+            self.options.multi_select is None and self.first.named and asked.allows_ticks(name)
+        )
+        if may_list and (separator := ticks.list_separator(census)):
+            return maker.multi_select(separator, guessed=True)
+        if name not in asked.insisted:
+            if self.options.frequency is None and roles.counts_rows(census):
+                raise InputError(
+                    f"column {name!r} looks like the number of times that each row occurred; if "
+                    "so, set data.frequency to it, and if not, list the items in data.columns"
+                )
+            as_levels = asked.kind(name) in ("binary", "choice")
+            if reason := roles.left_out_by_values(census, self.first.names, as_levels):
+                return self._left_out(name, reason, census.n_missing)
+        return maker.item(asked.levels.get(name), rounded=self.options.rounding is not None)

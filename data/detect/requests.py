@@ -1,0 +1,60 @@
+"""What the user's settings ask of each column. No guess goes against any of it."""
+
+from collections.abc import Mapping
+
+from mixzoo.data.detect.families import KINDS
+from mixzoo.data.detect.plan import Role
+from mixzoo.data.errors import InputError, listing, suggestion
+from mixzoo.data.options import DataOptions
+from mixzoo.data.sheet import Sheet
+from mixzoo.data.table import Kind
+
+Families = str | Mapping[str, str] | None
+
+
+class Requests:
+    """Every column is named as the ``first`` sheet spells it."""
+
+    def __init__(self, first: Sheet, options: DataOptions, family: Families) -> None:
+        for name in options.described:
+            first.find(name)
+        roles: dict[Role, str | None] = {
+            "id": options.id,
+            "label": options.label,
+            "frequency": options.frequency,
+        }
+        self.reserved = {first.find(name): role for role, name in roles.items() if name is not None}
+        listed = list(dict.fromkeys(map(first.find, options.columns or ())))
+        self.candidates = listed or [name for name in first.names if name not in self.reserved]
+
+        if isinstance(family, Mapping):
+            families = {first.find(str(name)): chosen for name, chosen in family.items()}
+        else:
+            families = dict.fromkeys(self.candidates, family) if family else {}
+        for chosen in set(families.values()) - {"auto", *KINDS}:
+            raise InputError(f"unknown family {chosen!r}; {suggestion(str(chosen), KINDS)}")
+        self.families = {name: chosen for name, chosen in families.items() if chosen != "auto"}
+        self.singled_out = set(families if isinstance(family, Mapping) else ())
+        if both := self.reserved.keys() & {*listed, *self.singled_out}:
+            raise InputError(
+                f"{listing(both)} can't be both an item and the id, label or frequency"
+            )
+
+        self.levels = first.by_column(options.levels)
+        self.separators = first.by_column(options.multi_select or {})
+        self.boxes = set(map(first.find, options.tick_boxes or ()))
+        own_codes = options.missing if isinstance(options.missing, dict) else {}
+        self.with_own_codes = set(first.by_column(own_codes))
+        # Whatever the user named is an item, however it looks. An array has no identifiers.
+        self.insisted = set(self.candidates if listed or not first.named else ())
+        self.insisted |= {*self.singled_out, *self.levels, *self.separators, *self.boxes}
+
+    def kind(self, name: str) -> Kind | None:
+        """The kind of values that the user's family for a column takes."""
+        return KINDS[self.families[name]] if name in self.families else None
+
+    def allows_ticks(self, name: str) -> bool:
+        """Whether it is left open to read a column as a tick box or a multi-select."""
+        kind = self.kind(name)
+        as_it_is = kind in ("count", "real") or (kind == "choice" and name in self.singled_out)
+        return not (as_it_is or name in self.levels)

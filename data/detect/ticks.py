@@ -1,0 +1,111 @@
+"""Questions with several answers: a tick box for each option, or one cell that lists them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+from statistics import median
+
+from mixzoo.data import spelling
+from mixzoo.data.detect.census import Census
+from mixzoo.data.detect.roles import WRITE_IN, words_of
+from mixzoo.data.spelling import level_key, split_options
+
+_MOST_OPTIONS = 100  # that recur, in a column that is taken for a multi-select unasked
+_TICKS = spelling.YES | {"x", "✓", "✔", "✔️", "☑", "☒", "√", "○", "on", "selected", "ticked"}
+
+
+def tick_boxes(censuses: Sequence[Census]) -> set[str]:
+    """The columns of one answer and blanks. They must be in the order of the file."""
+    shaped = [_one_answer_and_blanks(census) for census in censuses]
+    blanks = [(own.n_missing - own.n_coded) / max(own.n_rows, 1) for own in censuses]
+    usual = [share for share, own in zip(blanks, censuses, strict=True) if own.n_levels > 1]
+    # With about as few blanks as other items it is a constant, unless it stands among boxes.
+    least = 0.1 + min(1.5 * median(usual or [0]), 0.4)
+    boxes = [own and share > least for own, share in zip(shaped, blanks, strict=True)]
+    for order in (range(1, len(boxes)), range(len(boxes) - 2, -1, -1)):
+        for place in order:
+            boxes[place] |= shaped[place] and boxes[place - order.step]
+    return {census.name for census, is_box in zip(censuses, boxes, strict=True) if is_box}
+
+
+def _one_answer_and_blanks(census: Census) -> bool:
+    if not (0 < census.n_levels <= 4 and census.n_missing > census.n_coded):
+        return False
+    first, *others = census.answers
+    if others or first in _TICKS:
+        return census.answers.keys() <= _TICKS
+    if first in spelling.NO or spelling.fits(f"{spelling.DATE}|{spelling.FORMULA_ERROR}", first):
+        return False
+    if census.mostly_numbers:  # SurveyMonkey can write the place of the option in its list
+        return first in map(str, range(2, 51))
+    named_so = first in spelling.fold(f"{census.name} {census.declared.question}")
+    return named_so or (census.n_filled >= 3 and not WRITE_IN.search(words_of(census.name)))
+
+
+def list_separator(census: Census) -> str | None:
+    """What separates the options, if the cells list some."""
+    if not census.is_word.any():
+        return None
+    marks = (mark for mark in ";|," if (census.matching(f"[{mark}]") & census.is_word).any())
+    return next((mark for mark in marks if _lists_options(census, mark)), None)
+
+
+def _lists(census: Census, separator: str) -> list[tuple[list[str], int]]:
+    """Each value's options, and how many rows hold it."""
+    pairs = zip(census.texts, census.counts.tolist(), strict=True)
+    return [(split_options(text, separator), round(count)) for text, count in pairs]
+
+
+def _lists_options(census: Census, separator: str) -> bool:
+    """Whether most parts of the cells are options: they also stand alone, or change places.
+
+    That tells "Bus, Car" from "Yes, often", "Portland, OR" and a sentence with a comma.
+    """
+    alone, first, later = set[str](), set[str](), set[str]()
+    anywhere, in_company = Counter[str](), Counter[str]()
+    for parts, count in _lists(census, separator):
+        keys = list(map(level_key, parts))
+        anywhere.update(dict.fromkeys(keys, count))
+        in_company.update(dict.fromkeys(keys if len(keys) > 1 else (), count))
+        (first if len(keys) > 1 else alone).update(keys[:1])
+        later.update(keys[1:])
+    free = [
+        count
+        for key, count in in_company.items()
+        if key in alone or (key in first and key in later)
+    ]
+    recurring = [count for count in anywhere.values() if count > 1]
+    # A semicolon or a bar is seldom mere punctuation, but a comma has more to prove.
+    needed = (
+        max(in_company.total() / 2, census.n_filled / 10)
+        if separator == ","
+        else in_company.total() / 4
+    )
+    few_write_ins = sum(recurring) > 0.7 * anywhere.total() and len(recurring) <= _MOST_OPTIONS
+    return len(free) >= 2 and sum(free) > needed and few_write_ins
+
+
+def options(census: Census, separator: str) -> tuple[list[str], list[str]]:
+    """The options in natural order, and apart from them those that one person wrote in."""
+    spellings: dict[str, Counter[str]] = {}
+    for parts, count in _lists(census, separator):
+        for part in parts:
+            spellings.setdefault(level_key(part), Counter())[part] += count
+    keys = sorted(spellings, key=spelling.level_order)
+    names = {key: spellings[key].most_common(1)[0][0] for key in keys}
+    sequels = _sequels(census) if separator == "," else {}
+    for first in sequels.keys() - sequels.values():
+        key = first
+        while key in sequels:
+            names[first] += f", {names.pop(key := sequels[key])}"
+    rare = [key for key in names if spellings[key].total() == 1 and census.n_filled >= 30]
+    written_in = [names.pop(key) for key in rare]
+    return list(names.values()), written_in
+
+
+def _sequels(census: Census) -> dict[str, str]:
+    """Parts that are never seen without the next, for a comma stands within their option."""
+    lists = (["", *map(level_key, parts), ""] for parts, _ in _lists(census, ","))
+    pairs = {pair for keys in lists for pair in pairwise(keys)}
+    before, after = Counter(first for first, _ in pairs), Counter(then for _, then in pairs)
+    return {a: b for a, b in pairs if a and b and before[a] == after[b] == 1}

@@ -1,0 +1,115 @@
+"""How the data was read, in words and as a table. Nothing here imports PyTorch."""
+
+import sys
+import unicodedata
+
+import pandas as pd
+
+from mixzoo.data.detect.plan import Entry, Plan
+from mixzoo.data.errors import counted, first_few, listing, merged
+from mixzoo.data.schema import Schema
+
+_MOST_NOTES = 16
+
+
+def printable(text: str) -> str:
+    """One line with no control characters, in what the terminal can encode."""
+    line = "".join(" " if unicodedata.category(c) == "Cc" else c for c in text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return line.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def families_in_words(schema: Schema) -> list[str]:
+    names: dict[str, list[str]] = {}
+    for column in schema.columns:
+        names.setdefault(column.family, []).append(column.name)
+    if not schema.named and len(names) == 1:
+        return [f"{family}: all {len(own):,} columns" for family, own in names.items()]
+    return [f"{family}: {listing(own, 30)}" for family, own in names.items()]
+
+
+def gaps_in_words(plan: Plan) -> str:
+    """The items with missing cells, worst first. Empty if there are none."""
+    items = [entry for entry in plan.entries if entry.columns and entry.n_missing]
+    items.sort(key=lambda entry: -(entry.n_missing or 0))
+    counts = first_few((f"{entry.n_missing:,} in {entry.name!r}" for entry in items), 12)
+    return f"Missing cells: {counts}." if items else ""
+
+
+def short_plan(plan: Plan) -> str:
+    """What ``train`` prints before it fits."""
+    notes = merged(plan.remarks)
+    lines = [*families_in_words(plan.schema), gaps_in_words(plan), *notes[:_MOST_NOTES]]
+    if len(notes) > _MOST_NOTES:
+        lines.append(f"{len(notes) - _MOST_NOTES} more notes are in summary.json and the report.")
+    first = f"Read {counted(plan.n_rows, 'row')} of {counted(len(plan.schema.columns), 'column')}."
+    return "\n".join(map(printable, [first, *(f"  {line}" for line in lines if line)]))
+
+
+def plan_table(plan: Plan) -> pd.DataFrame:
+    """A row of text for each column of the input."""
+    rows = [
+        {
+            "column": entry.name,
+            "role": entry.role,
+            "family": entry.family or "",
+            "missing": "" if entry.n_missing is None else f"{entry.n_missing:,}",
+            "why": entry.why,
+            "levels": _levels_in_words(entry),
+            "question": entry.question,
+        }
+        for entry in plan.entries
+    ]
+    table = pd.DataFrame(rows)
+    return table.loc[:, (table != "").any()]
+
+
+def _levels_in_words(entry: Entry) -> str:
+    if entry.columns and (span := entry.columns[0].span) is not None:
+        return f"{span[0]:g} to {span[1]:g}"
+    levels = [_cut(level, 30) for level in entry.levels]
+    if len(levels) > 11:
+        return f"{', '.join(levels[:3])} ... {levels[-1]} ({len(levels):,} in all)"
+    return (" < " if entry.columns and entry.columns[0].ordered else ", ").join(levels)
+
+
+def full_plan(plan: Plan) -> str:
+    """What ``inspect`` prints: a line for each column, and then the notes."""
+    table = plan_table(plan)
+    table["column"] = [_cut(name, 40) for name in table["column"]]
+    if "question" in table:  # only the last column may be of any length
+        questions = [f'  "{_cut(text, 70)}"' if text else "" for text in table.pop("question")]
+        table["levels"] = [
+            (a + b).strip()
+            for a, b in zip(table.get("levels", [""] * len(table)), questions, strict=True)
+        ]
+    rows = [list(table.columns), *table.map(printable).to_numpy().tolist()]
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "  ".join(
+            cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)
+        ).rstrip()
+        for row in rows
+    ]
+    n_items = sum(entry.role == "item" for entry in plan.entries)
+    size = f"{counted(plan.n_rows, 'row')} and {counted(len(plan.entries), 'column')}"
+    notes = [printable(note) for note in merged(plan.remarks, width=120)]
+    return "\n".join(
+        [
+            f"{size}, of which {n_items:,} would be modelled.",
+            "",
+            *lines,
+            *[""] * bool(notes),
+            *notes,
+        ]
+    )
+
+
+def _cut(text: str, width: int) -> str:
+    """Without the middle, for long titles tend to differ at their ends."""
+    half = (width - 3) // 2
+    return text if len(text) <= width else f"{text[:half]}...{text[-half:]}"
+
+
+def _width(text: str) -> int:
+    return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in text)
