@@ -1,5 +1,6 @@
 """One column of raw cells, reduced to its distinct values so that each is interpreted once."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,7 @@ from mixzoo.data import spelling
 from mixzoo.data.detect.decimals import decimal_mark
 
 LIST_SEPARATOR = ";"
+_GAP = f"^({'|'.join(map(re.escape, sorted(spelling.GAPS)))})$"
 
 
 def is_numeric(dtype: Any) -> bool:
@@ -115,7 +117,7 @@ class Cells:
     @cached_property
     def gaps(self) -> NDArray[np.bool_]:
         """The usual spellings of a gap, and the codes that were declared as gaps."""
-        usual = self.among([] if self.numeric else list(spelling.GAPS))
+        usual = self.matching(_GAP)
         return (usual & ~self.valid) | self.declared_gaps
 
     @cached_property

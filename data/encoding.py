@@ -39,9 +39,9 @@ class Encoder:
 
     def _codes(self, group: list[Column]) -> Block:
         sheet, names = self.sheet, [column.origin for column in group]
-        if all(column.levels in (("0", "1"), ("False", "True")) for column in group):
-            if (ready := sheet.zeros_and_ones(names)) is not None:
-                return ready
+        binary = all(column.levels in (("0", "1"), ("False", "True")) for column in group)
+        if binary and (ready := sheet.zeros_and_ones(names)) is not None:
+            return ready
         sheet.read_ahead(list(dict.fromkeys(names)))
         by_column = [self._column_codes(column) for column in group]
         codes = np.empty((len(sheet), len(group)), by_column[0].dtype)

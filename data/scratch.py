@@ -27,7 +27,7 @@ class Scratch:
 
 
 def remove_leftovers(parent: Path, owner: int | None = None) -> None:
-    """Clear up after killed processes: in a folder that users share, only after those of ``owner``."""
+    """Clear up after killed processes. In a folder that users share, give the ``owner``."""
     for path in parent.glob(f"{_PREFIX}*"):
         with suppress(OSError):  # a Timeout is one: that process lives
             if (

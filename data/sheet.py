@@ -89,7 +89,7 @@ class Sheet:
 
     @cached_property
     def _codes(self) -> list[tuple[dict[str, tuple[str, ...]], tuple[str, ...]]]:
-        """For ``missing``, ``valid`` and ``levels``: the values of some columns, and of the rest."""
+        """For each of these keys, the values for some columns and those for the rest."""
         keys = (self.options.missing, self.options.valid, self.options.levels)
         return [(self.by_column(key), ()) if isinstance(key, dict) else ({}, key) for key in keys]
 
@@ -129,8 +129,10 @@ class Sheet:
     def matrix(self, names: Sequence[str]) -> NDArray[Any] | None:
         """The columns as one array [N, D], if all are stored as numbers."""
         frame = self.frame if list(names) == self.names else self.frame[[*map(self.find, names)]]
+        if not is_numeric(frame.dtypes.iloc[0]):  # spares the hashing of many categories
+            return None
         dtypes = set(frame.dtypes)
-        if not all(is_numeric(dtype) for dtype in dtypes):
+        if not all(map(is_numeric, dtypes)):
             return None
         if len(dtypes) == 1 and isinstance(dtypes.pop(), np.dtype):
             return frame.to_numpy()

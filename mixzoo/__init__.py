@@ -4,7 +4,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # In a checkout, data/, models/ and the rest stand beside this folder. A wheel has them inside it.
 if not (Path(__file__).parent / "models").is_dir():

@@ -1,4 +1,4 @@
-"""The rule for every output: ``--overwrite`` replaces what mixzoo wrote there, and never an input."""
+"""``--overwrite`` replaces only what mixzoo wrote as that output, and never an input."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path

@@ -97,7 +97,7 @@ def _earlier_results(folder: Path) -> set[str]:
 def replaceable(
     folder: Path, names: Iterable[str], overwrite: bool, inputs: Sequence[Path]
 ) -> set[str]:
-    """The earlier results that make way for the files ``names``. No other file may be in the way."""
+    """The earlier results that make way for the files ``names``. Nothing else may have to."""
     taken = [name for name in names if os.path.lexists(folder / name)]
     earlier = _earlier_results(folder)
     for name in sorted({*taken, *earlier}):

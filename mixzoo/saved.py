@@ -53,9 +53,9 @@ def write_model(path: Path, fit: Fit, settings: dict[str, Any]) -> None:
 
 def refuse_to_replace(path: Path) -> None:
     """Saving may replace a saved model or an empty file, and nothing else."""
-    if path.exists() and path.stat().st_size:
-        if not (zipfile.is_zipfile(path) and "description.npy" in checked_members(path, path.name)):
-            raise InputError(f"{path} exists and is not a saved model; choose another name")
+    is_model = zipfile.is_zipfile(path) and "description.npy" in checked_members(path, path.name)
+    if path.exists() and path.stat().st_size and not is_model:
+        raise InputError(f"{path} exists and is not a saved model; choose another name")
 
 
 def _plain(value: Any) -> Any:

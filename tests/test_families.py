@@ -154,7 +154,8 @@ def test_no_variance_collapses(method):
 def test_outliers_do_not_merge_clusters(method, outlier):
     rng = np.random.default_rng(0)
     values = np.r_[rng.normal(0, 1, 100), rng.normal(6, 1, 100), [outlier] * 3]
-    means = fitted("gaussian", values, method, 3, n_init="auto").parameters_at().estimate[1::3]
+    model = fitted("gaussian", values, method, 3, n_init="auto", data_options={"valid": outlier})
+    means = model.parameters_at().estimate[1::3]
     np.testing.assert_allclose(sorted(means), [0, 6, outlier], atol=0.2)
     counts = np.r_[rng.poisson(2, 100), rng.poisson(10, 100), 10 * outlier]
     rates = fitted("poisson", counts, method, 3, n_init="auto").parameters_at().estimate[1::2]

@@ -123,6 +123,16 @@ def test_na_can_be_a_region(file):
         assert encoded(path, **options).region.tolist() == [1, 2, 0, 2] * 20
 
 
+def test_infinity_is_no_level():
+    with pytest.raises(InputError, match="row 400, column 'q': 'inf'"):
+        column_of([*SCALE, np.inf])
+
+
+def test_an_amount_that_few_were_asked_for():
+    column = column_of([*AGES[:100], *["Not applicable"] * 300])
+    assert (column.kind, column.missing) == ("count", ("Not applicable",))
+
+
 def test_marks_among_words_are_gaps():
     assert_reads_as(WORDED.mask(GAPPED.isna(), "?"), GAPPED - 1)
 

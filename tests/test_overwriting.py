@@ -160,7 +160,10 @@ def test_a_kill_amid_the_exchange_is_undone(finished, refusal, tmp_path, n_moves
 
 
 def test_only_the_scratch_of_a_dead_process_is_removed(tmp_path):
-    program = "import os, pathlib, sys; from mixzoo.data.scratch import Scratch\nkept = Scratch(pathlib.Path(sys.argv[1])); os._exit(0)"
+    program = (
+        "import os, sys; from mixzoo.data.scratch import Scratch\n"
+        "kept = Scratch(sys.argv[1]); os._exit(0)"
+    )
     with StagedFolder(tmp_path / "out") as living:
         subprocess.run([sys.executable, "-c", program, tmp_path], cwd=ROOT, check=True)
         assert len(list(tmp_path.iterdir())) == 2

@@ -37,7 +37,10 @@ def survey(file, tmp_path, monkeypatch):
 
 
 def test_inspect_prints_a_line_for_each_column_without_pytorch(survey):
-    program = "import sys; from mixzoo.cli import main; main(); print({'torch', 'sklearn'} & set(sys.modules))"
+    program = (
+        "import sys; from mixzoo.cli import main; main()\n"
+        "print({'torch', 'sklearn'} & set(sys.modules))"
+    )
     command = [
         sys.executable,
         "-c",

@@ -109,12 +109,15 @@ def test_splitting_can_be_overridden():
 
 
 SCALES = [
-    "Strongly disagree|Disagree|Somewhat disagree|Neither agree nor disagree|Somewhat agree|Agree|Strongly agree|Don't know",
+    "Strongly disagree|Disagree|Somewhat disagree|Neither agree nor disagree"
+    "|Somewhat agree|Agree|Strongly agree|Don't know",
     "Disagree strongly|Disagree a little|Neutral|Agree a little|Agree strongly",
     "Disagree|Agree",
     "Very dissatisfied|Dissatisfied|Neutral|Satisfied|Very satisfied",
-    "Extremely unlikely|Somewhat unlikely|Neither likely nor unlikely|Somewhat likely|Extremely likely",
-    "Not at all important|Slightly important|Moderately important|Very important|Extremely important",
+    "Extremely unlikely|Somewhat unlikely|Neither likely nor unlikely"
+    "|Somewhat likely|Extremely likely",
+    "Not at all important|Slightly important|Moderately important"
+    "|Very important|Extremely important",
     "Not at all worried|Not very worried|Somewhat worried|Very worried",
     "Strongly oppose|Oppose|Support|Strongly support",
     "Definitely not|Probably not|Might or might not|Probably yes|Definitely yes",

@@ -50,7 +50,8 @@ class Census:
         codes, values = pd.factorize(np.append(self.values, cells.values[places].astype(object)))
         numbers = np.empty(len(values))
         numbers[codes] = np.append(self.numbers, cells.numbers[places])
-        kept, counts = _thinned(numbers, np.bincount(codes, np.append(self.counts, counts)))
+        totals = np.bincount(codes, np.append(self.counts, counts)).astype(np.float64)
+        kept, counts = _thinned(numbers, totals)
         rising = self.rising and len(seen) == len(cells.codes)
         return replace(
             self,

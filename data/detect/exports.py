@@ -22,7 +22,8 @@ _TOOLS = {
         r"|q_(recaptcha|relevant_?id|ballot_?box|total_?duration|duplicate|url$|terminate).*",
         r"(start|end)_?date|status|response_type|progress|finished|name|email_?address"
         r"|distribution_?channel|user_?language|location_?(latitude|longitude|accuracy)"
-        r"|q_(language|chl|data_?policy.*)|.+_((first|last)_click|page_submit|click_count)"  # timers
+        r"|q_(language|chl|data_?policy.*)"
+        r"|.+_((first|last)_click|page_submit|click_count)"  # timers
         r"|[^_]+(_\d+)?_do(_\d+)?|(fl_|q)\d+_do_.+|do_(br|bl|q)_.+"  # the order of display
         r"|(q\d+|meta\w*)_(browser|version|operating_system|resolution)",
         3,

@@ -9,7 +9,7 @@ from mixzoo.data.detect.header import UNNAMED
 from mixzoo.data.detect.misfits import NOTE, TOTAL, Fit, Misfits
 from mixzoo.data.errors import InputError
 from mixzoo.data.sheet import Sheet
-from mixzoo.data.spelling import fits
+from mixzoo.data.spelling import NUMBER, fits
 
 _PROSE = rf"{NOTE}|[:=]|(\S+ ){{5}}"
 _ENOUGH_TERMS = 8  # for a sum to be no coincidence
@@ -21,7 +21,7 @@ def data_rows(sheet: Sheet, table: Misfits, n_bare: int) -> NDArray[np.intp]:
     The last ``n_bare`` rows were lines of text with no separator in them.
     """
     rows = table.rows
-    for row in rows[1:][table.suspect[rows[1:]]].tolist():
+    for row in (np.flatnonzero(table.suspect[rows[0] + 1 :]) + rows[0] + 1).tolist():
         announced = _announces_itself(table, row)
         if not (announced or _is_out_of_place(table, row, row >= len(sheet) - n_bare)):
             continue
@@ -83,17 +83,19 @@ def _data_follows(table: Misfits, row: int) -> bool:
 
 def _adds_up(table: Misfits, rows: NDArray[np.intp]) -> bool:
     """Whether the last row, without a word to say so, is the sum of the rows above it."""
-    above, row, terms, unlabelled = rows[:-1], rows[-1], 0, False
-    for column in table.columns:
+    row, n_terms = rows[-1], 0
+    for column in (column for column in table.columns if column.filled[row]):
         cells = column.cells
-        if not column.filled[row]:
-            unlabelled |= bool(column.filled[above].all())
-            continue
-        numbers = np.nan_to_num(cells.per_row(cells.numbers, 0)[:row])
-        if not np.isclose(numbers.sum(), cells.numbers[cells.codes[row]], rtol=1e-6):
+        if not cells.numeric and not cells.matching(NUMBER)[cells.codes[row]]:
             return False
-        terms += int(np.count_nonzero(numbers))
-    return terms >= (3 if unlabelled else _ENOUGH_TERMS)
+        rest = cells.codes[row:]
+        above = cells.occurrences() - np.bincount(rest[rest >= 0], minlength=len(cells.values))
+        numbers = np.nan_to_num(cells.numbers, posinf=0, neginf=0)
+        if not np.isclose(above @ numbers, cells.numbers[cells.codes[row]], rtol=1e-6):
+            return False
+        n_terms += int(above[numbers != 0].sum())
+    unlabelled = any(own.filled[rows[:-1]].all() for own in table.columns if not own.filled[row])
+    return n_terms >= (3 if unlabelled else _ENOUGH_TERMS)
 
 
 def margins(n_filled: dict[str, float]) -> list[str]:

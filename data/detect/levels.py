@@ -27,11 +27,11 @@ def yes_or_no(keys: set[str]) -> bool:
 
 
 def strays(census: Census) -> NDArray[np.bool_]:
-    """Mark the values [U] that are no answer: failed formulas, and odd words among numbers.
+    """Mark the values [U] that are no answer: failed formulas, infinity, words among numbers.
 
     They get no level, and so they are refused at their address.
     """
-    marked = census.matching(spelling.FORMULA_ERROR)
+    marked = census.matching(spelling.FORMULA_ERROR) | np.isinf(census.numbers)
     if not (census.mostly_numbers and census.is_word.any()) or census.declared.order:
         return marked
     if census.n_levels <= 8 and yes_or_no(set(census.without(marked).keys)):

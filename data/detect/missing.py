@@ -38,8 +38,9 @@ def missing_values(census: Census, counts_things: bool) -> NDArray[np.bool_]:
     # Beside a plus a minus is an answer, and so are stars where there is nothing else.
     if marks.all() or census.matching(r"^\++$").any():
         marks = census.matching(r"^\?+$")
-    if (rest := census.without(marks)).mostly_numbers:
-        marks |= census.matching(spelling.NO_ANSWER)
+    no_answers = census.matching(spelling.NO_ANSWER)
+    if (rest := census.without(marks | no_answers)).mostly_numbers:
+        marks |= no_answers
         marks |= np.isin(census.numbers, _codes(_Part(*rest.histogram), counts_things))
     labels = census.declared.labels
     for place in np.flatnonzero(marks):

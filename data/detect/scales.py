@@ -61,7 +61,9 @@ def scale_order(keys: Sequence[str]) -> list[str] | None:
     joined = " ".join(keys)
     numbered = re.search(r"\d", joined) and len(set(re.findall(_TIME_UNIT, joined))) <= 1
     rankers: list[Ranker] = [_times_a_year, *[place_among_numbers] * bool(numbered)]
-    for rank in [*rankers, *(partial(_rung, ladder) for ladder in _LADDERS), _poles(keys)]:
+    rankers += [partial(_rung, ladder) for ladder in _LADDERS]
+    rankers.append(_poles(keys))
+    for rank in rankers:
         if any(rank(key) is None and not spelling.fits(_OFF_SCALE, key) for key in keys):
             continue
         ranks = {key: own for key in keys if (own := rank(key)) is not None}

@@ -81,12 +81,12 @@ def _read(
         problem = f"lies past the last column of the header; quote text that holds {separator!r}"
         sheet.refuse_values(~sheet.cells(name).gaps, name, problem)
     # Between spaces an empty cell leaves no trace, and the cells after it slide to the left.
-    if separator == SPACES and content.find(b'""') < 0:
-        if (short := sheet.frame.iloc[:, -1].isna().to_numpy()).any():
-            raise InputError(
-                f"{sheet.row_address(int(short.argmax()))} has fewer cells than other rows; write "
-                "NA in each gap, or set data.separator if it is not a space"
-            )
+    short = sheet.cells(sheet.names[-1]).codes < 0
+    if separator == SPACES and short.any() and content.find(b'""') < 0:
+        raise InputError(
+            f"{sheet.row_address(int(short.argmax()))} has fewer cells than other rows; write "
+            "NA in each gap, or set data.separator if it is not a space"
+        )
     return sheet
 
 
@@ -98,7 +98,7 @@ def _by_position(lines: list[str]) -> str | None:
         return None
     n_titles = next(place for place, line in enumerate(lines) if "  " in line.strip())
     text = io.StringIO("\n".join(lines[n_titles:]).expandtabs())
-    keep = {"dtype": str, "na_filter": False, "skip_blank_lines": False}
+    keep: dict[str, Any] = {"dtype": str, "na_filter": False, "skip_blank_lines": False}
     table = pd.read_fwf(text, header=None, infer_nrows=len(lines), **keep)
     tabbed = table.to_csv(sep="\t", header=False, index=False)
     ran_together = re.search(r"  |(^|\t)[0-9.]+ [0-9.]+($|\t)", tabbed, re.MULTILINE)
