@@ -108,7 +108,7 @@ class Cells:
         if self.numeric:
             return self.values.to_numpy(dtype=np.float64)
         numbers = np.full(len(self.values), np.nan)
-        if self.matching("[0-9０-９]").any():
+        if self.matching(f"[0-9０-９]|{spelling.UNIT}").any():
             numbers = spelling.parse_numbers(self.texts, self.decimal_mark[0])
         if self._stored_numbers.any():
             numbers[self._stored_numbers] = self.values[self._stored_numbers].astype(float)

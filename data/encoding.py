@@ -85,15 +85,29 @@ class Encoder:
 
     def _ticks(self, column: Column, cells: Cells) -> NDArray[np.int8]:
         """Whether each value [U] ticks the column's box. Only a missing code is a gap."""
-        tick = str(column.tick)
         gaps = cells.declared_gaps | (cells.among(column.missing) & ~cells.valid)
         blank = cells.gaps | cells.matching(spelling.MARK)
-        if column.multi_select is None:
-            ticks = [key not in spelling.NO for key in cells.keys]
-        else:
-            wanted = _option_keys(tick, column.multi_select[1])
-            ticks = [wanted <= own for own in self._options(column, cells, gaps | blank)]
-        return np.where(gaps, _GAP, np.array(ticks, dtype=bool) & ~blank).astype(np.int8)
+        if column.multi_select is not None:
+            wanted = _option_keys(str(column.tick), column.multi_select[1])
+            ticks = np.array(
+                [wanted <= own for own in self._options(column, cells, gaps | blank)], bool
+            )
+            return np.where(gaps, _GAP, ticks & ~blank).astype(np.int8)
+        # Qualtrics writes -99 in a box that was seen and not ticked.
+        ticks = ~(blank | cells.among(list(spelling.UNTICKED)) | (cells.numbers < 0))
+        odd = (
+            ticks
+            & ~gaps
+            & ~np.isin(cells.keys, [spelling.level_key(str(column.tick)), *spelling.TICKED])
+        )
+        if spelling.fold(column.name) in map(spelling.fold, self.sheet.options.tick_boxes or ()):
+            odd &= np.isin(cells.numbers, far_codes((0, 1)))  # in the user's boxes, any text ticks
+        self._reject(
+            column,
+            odd,
+            f"is neither a blank nor {column.tick!r}; correct it or add it to data.missing",
+        )
+        return np.where(gaps | odd, _GAP, ticks).astype(np.int8)
 
     def _options(self, column: Column, cells: Cells, empty: NDArray[np.bool_]) -> list[set[str]]:
         """The options that each value [U] of a multi-select column lists."""
@@ -119,7 +133,7 @@ class Encoder:
             if codes := sheet.missing_numbers(column.name, column.missing):
                 own[np.isin(own, codes)] = np.nan
         low, high = _extremes(numbers)
-        if self.unseen is not None and (low < -9 or high > 100):
+        if self.unseen is not None and (low < 0 or high > 100):
             self._blank_new_codes(group, numbers)
             low, high = _extremes(numbers)
         if scale != 1:

@@ -16,21 +16,26 @@ from numpy.typing import NDArray
 GAPS = frozenset({"", "na", "n/a", "n.a.", "#n/a", "nan", "null", "<na>", ".", "#null!"})
 YES = frozenset({"1", "yes", "y", "true", "t", "oui", "ja", "si", "sí", "sim", "はい", "checked"})
 NO = frozenset({"0", "no", "n", "false", "f", "non", "nein", "nee", "não", "いいえ", "unchecked"})
+TICKED = YES | {"x", "✓", "✔", "✔️", "☑", "☒", "√", "○", "on", "selected", "ticked"}
+UNTICKED = NO | {"off", "not selected", "unselected", "unticked", "☐"}
 
 UNCALCULATED = "#UNCALCULATED"  # stands for a workbook's formula that has no stored value
 FORMULA_ERROR = rf"^(#div/0!|#value!|#ref!|#name\?|#num!|#spill!|#calc!|{UNCALCULATED})$"
 MARK = r"^(\?{1,3}|\*{1,3}|[-–—_]{1,3}|\.{2,3}|…)$"
 NO_ANSWER = (
     r"refus|declin|(don.?t|do not) know|can.?t (say|choose)|skip|(prefer|rather) not|unknown"
-    r"|no (answer|response|opinion|data)|not? (applicable|answered|asked|available|stated|sure)"
-    r"|does.?n.?t apply|^(missing|blank|unsure|inapplicable|dk|d/k|dk/na|iap)$"
+    r"|no (answer|response|reply|opinion|data)|does.?n.?t apply|keine angabe|weiß nicht"
+    r"|not (applicable|answered|ascertained|asked|available|known|stated|sure)"
+    r"|^(missing|blank|unsure|inapplicable|n/?a|dk|d/k|dk/na|iap)$"
 )
 
 UNIT = "[$€£¥₹₩₽₺円%]|EUR|USD|GBP|CHF"
 PLAIN_NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
 _DIGITS = r"[.,]?[0-9]+([.,'][0-9]+|[ ][0-9]{3})*\.?"
+# As people write it. In Excel's accounting format, "$ -" is zero.
 NUMBER = (
-    rf"^\(?[-+−]?(({UNIT}) ?)?[-(]?{_DIGITS}([eE][+-]?[0-9]+)?\)?( ?({UNIT}))?\)?$"  # as written
+    rf"^\(?[-+−]?(({UNIT}) ?)?[-(]?{_DIGITS}([eE][+-]?[0-9]+)?\)?( ?({UNIT}))?\)?$"
+    r"|^[$€£¥] ?- ?\?*$|^- ?[€£]$"
 )
 DATE = (
     r"^(\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|\d{1,2}[-/. ](\d{1,2}|[A-Za-z]{3,9})[-/. ]\d{2,4}"
@@ -96,6 +101,7 @@ def without_units(texts: pa.Array) -> pa.Array:
         return texts
     bare = pc.replace_substring_regex(texts, f"(?i) ?({UNIT}) ?", "")
     bare = pc.replace_substring_regex(bare, r"^\((.*)\)$", r"-\1")
+    bare = pc.replace_substring_regex(bare, r"^-\?*$", "0")
     return pc.if_else(dressed & matching(texts, NUMBER), bare, texts)
 
 

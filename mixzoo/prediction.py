@@ -1,13 +1,18 @@
 """The ``predict`` command: score a new file with a saved model."""
 
-import re
 import sys
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from mixzoo.data.errors import InputError, Note, counted, merged
+from mixzoo.data.readers.files import BINARY, is_scored_table
 from mixzoo.data.scratch import staged
+from mixzoo.data.spelling import fold
 from mixzoo.estimator import load
 from mixzoo.inference.assignment import Scorer
 from mixzoo.inference.settings import Method
@@ -32,7 +37,10 @@ def predict(
     fit, n_rows = model.result_, 0
     source = model.source(data, overrides=overrides, tell=_print_notes)
     inputs = [*source.paths, model_path]
-    check_output_file(out, overwrite, inputs, "a table that predict wrote", _holds_scores)
+    is_ours = partial(_holds_scores, {"file", "row", *map(fold, source.options.reserved)})
+    check_output_file(out, overwrite, inputs, "a table as predict wrote it", is_ours)
+    if out.suffix.lower() in (*BINARY, ".xls"):
+        raise InputError(f"predict writes CSV, so --out can't end in {out.suffix}")
     _print_notes(source.notes)
     scorer = Scorer(fit)
     with staged(out) as draft:
@@ -48,7 +56,20 @@ def _print_notes(notes: Iterable[Note]) -> None:
         print(printable(note), file=sys.stderr)
 
 
-def _holds_scores(path: Path) -> bool:
-    with path.open("rb") as file:
-        header = file.readline(1 << 20)
-    return re.search(rb",cluster(,probability_\d+)+\n$", header) is not None
+def _holds_scores(keys: set[str], path: Path) -> bool:
+    """Whether a table has no other columns than predict gives it, and no corrected cluster."""
+    if not is_scored_table(path):
+        return False
+    try:
+        with pd.read_csv(path, chunksize=1 << 18) as tables:
+            return all(_is_untouched(table, keys) for table in tables)
+    except (ValueError, TypeError, IndexError):
+        return False
+
+
+def _is_untouched(table: pd.DataFrame, keys: set[str]) -> bool:
+    place = list(table).index("cluster")
+    names = {fold(name).removeprefix("'").removesuffix("_input") for name in table.columns[:place]}
+    probabilities = table.iloc[:, place + 1 :].to_numpy(float)
+    chosen = probabilities[np.arange(len(table)), table["cluster"].to_numpy()]
+    return names <= keys and bool((chosen >= probabilities.max(axis=1)).all())

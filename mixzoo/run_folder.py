@@ -84,13 +84,19 @@ def _earlier_results(folder: Path) -> set[str]:
     """The files that an earlier run wrote here, and that nobody has changed since."""
     if (summary := run_summary(folder)) is None:
         return set()
-    digests = summary.get("sha256", {})
+    digests, finished = summary.get("sha256", {}), (folder / SUMMARY).stat().st_mtime
+
+    def unchanged(name: str) -> bool:
+        if name in digests:
+            return bool(digests[name] == _digest(folder / name))
+        return (folder / name).stat().st_mtime <= finished  # the summary was written last
+
     return {SUMMARY} | {
         name
         for name in summary["files"]
         if (name in RESULTS or re.fullmatch(_FIGURE, name))
         and (folder / name).is_file()
-        and (name not in digests or digests[name] == _digest(folder / name))
+        and unchanged(name)
     }
 
 

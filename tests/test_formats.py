@@ -266,3 +266,23 @@ def test_codes_and_labels_score_alike(labelled):
         np.testing.assert_array_equal(model.predict_proba(data), model.predict_proba(path))
         other = Mixture(**settings).fit(data)
         np.testing.assert_array_equal(other.predict_proba(path), other.predict_proba(data))
+
+
+def test_a_label_explains_a_code_and_may_make_it_an_answer(tmp_path):
+    frame = pd.DataFrame(
+        {"age": [*range(18, 93), *[999] * 5], "a": GAPPED.q1.fillna(9), "b": GAPPED.q1.fillna(9)}
+    )
+    scale = dict(enumerate(AGREEMENT, 1))
+    labels = {
+        "age": {999: "Not in universe"},
+        "a": scale | {9: "No reply"},
+        "b": scale | {9: "Other"},
+    }
+    pyreadstat.write_sav(frame.astype(float), tmp_path / "a.sav", variable_value_labels=labels)
+    assert inspect(tmp_path / "a.sav").table.missing.tolist() == [5, GAPPED.q1.isna().sum(), 0]
+
+
+@pytest.mark.parametrize("first", ["Don't know,Don't know,Agree", "Maybe,Never,Agree"])
+def test_a_first_row_of_unusual_answers_is_no_header(file, first):
+    header, *rows = WORDED.iloc[:, :3].to_csv(index=False).splitlines()
+    assert inspect(file([header, first, *rows])).n_rows == 81

@@ -75,7 +75,8 @@ def test_codes_among_other_values(values, codes):
         [5, 9.99, 20, 99, 150, 999, 1200] * 4,
         ["+", "-"] * 9,
         ["-", "+", "++", "trace"] * 9,
-        ["*", "**", "***"] * 9,
+        ["*", "**", "***", "****", "*****"] * 9,
+        ["$9.99", "$19.99", "$29.99", "$99.99"] * 9,
         ["Agree", "Disagree", "Don't know"] * 9,
     ],
 )
@@ -115,11 +116,11 @@ def test_every_guess_can_be_overridden(file):
 
 
 def test_na_can_be_a_region(file):
-    path = file(ITEMS.assign(region=["EU", "NA", "APAC", "NA"] * 20).to_csv(index=False))
+    path = file(ITEMS.assign(region=["Europe", "NA", "Asia", "NA"] * 20).to_csv(index=False))
     assert (
         "Read 'NA' as missing: 40 in 'region'. If it is an answer, set data.valid" in read(path)[2]
     )
-    for options in ({"valid": "NA"}, {"levels": {"region": ["APAC", "EU", "NA"]}}):
+    for options in ({"valid": "NA"}, {"levels": {"region": ["Asia", "Europe", "NA"]}}):
         assert encoded(path, **options).region.tolist() == [1, 2, 0, 2] * 20
 
 
@@ -162,3 +163,16 @@ def test_a_stray_word_is_never_a_level(file, word, family):
 )
 def test_words_may_end_a_numbered_scale(levels):
     assert column_of([*levels, *levels[1:-1] * 20]).levels == levels
+
+
+@pytest.mark.parametrize("code", ["-99", "9999"])
+def test_codes_among_words_are_gaps(file, code):
+    frame = WORDED.assign(q4=np.where(ITEMS.q4 > 3, "Yes", "No")).mask(GAPPED.isna(), code)
+    frame["Q4_3_TEXT"] = [code] * 78 + ["my horse", "on foot"]
+    expected = (GAPPED - 1).assign(q4=(GAPPED.q4 > 3).astype("Int64"))
+    assert_reads_as(file(frame.to_csv(index=False)), expected)
+
+
+def test_a_spike_of_nines_amid_incomes_is_a_code():
+    incomes = RNG.lognormal(10.5, 0.7, 500).round(-2)
+    assert column_of([*incomes, *[99999] * 40]).missing == ("99999",)

@@ -1,10 +1,12 @@
 """No command replaces a file that it didn't write, and no stop leaves half a result."""
 
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from reading import ITEMS
 
@@ -84,7 +86,7 @@ def test_an_unrelated_checkpoint_is_kept(harmless, file):
 
 def test_predict_and_inspect_replace_only_their_own(harmless, file):
     for out in ("out/em.mixzoo", "out/assignments.csv", file("a,cluster\n1,2", "mine.csv")):
-        assert "is not a table that predict wrote" in harmless(
+        assert "is not a table as predict wrote it" in harmless(
             "predict", "out", "data.csv", "--out", out
         )
     assert "is not a plan" in harmless("inspect", "data.csv", "--out", "out/config.yaml")
@@ -95,6 +97,30 @@ def test_predict_and_inspect_replace_only_their_own(harmless, file):
     assert "is not a plan as inspect wrote it" in harmless(
         "inspect", "data.csv", "--out", "plan.yaml"
     )
+
+
+def test_edited_scores_are_kept(harmless):
+    assert main(["predict", "out", "data.csv"]) == 0
+    scores = pd.read_csv("data_scored.csv")
+    for edited in (scores.assign(note="x")[["note", *scores]], scores.assign(cluster=0)):
+        edited.to_csv("data_scored.csv", index=False, lineterminator="\n")
+        assert "is not a table as predict" in harmless("predict", "out", "data.csv")
+    assert "writes CSV" in harmless("predict", "out", "data.csv", "--out", "scores.xlsx")
+
+
+def test_scores_may_stand_in_the_folder_that_was_scored(finished, file):
+    file(ITEMS.to_csv(index=False), "new/a.csv")
+    for _ in range(2):
+        assert main(["predict", "out", "new", "--out", "new/scores.csv", "--overwrite"]) == 0
+    assert len(pd.read_csv("new/scores.csv")) == 80
+
+
+def test_a_result_edited_after_a_run_without_checksums_is_kept(harmless):
+    summary = json.loads(Path("out/summary.json").read_text())
+    del summary["sha256"]
+    Path("out/summary.json").write_text(json.dumps(summary))
+    os.utime("out/assignments.csv", (0, Path("out/summary.json").stat().st_mtime + 60))
+    assert "assignments.csv is in the way" in harmless(*TRAIN)
 
 
 def test_saving_replaces_only_a_model(finished):

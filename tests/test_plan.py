@@ -159,3 +159,26 @@ def test_data_that_does_not_match_is_refused():
     with pytest.warns(DataWarning, match="80 cells of 'month'"):
         march = model.predict_proba(frame.assign(month="Mar"))
     np.testing.assert_array_equal(march, model.predict_proba(frame.assign(month=None)))
+
+
+@pytest.mark.filterwarnings("ignore::mixzoo.FitWarning", "ignore:Read as tick")
+def test_new_codes_in_boxes_and_amounts_are_no_answers():
+    frame = SURVEY[["Tea", "spend"]].assign(visits=ITEMS.q1 * ITEMS.q2)
+    model = Mixture({"visits": "poisson"}, method="em", n_init=2, random_state=0).fit(frame)
+    expected = model.score_samples(frame)
+    for no in ("-99", "Not selected"):
+        np.testing.assert_array_equal(model.score_samples(frame.fillna(no)), expected)
+    with pytest.warns(DataWarning, match="'Tea'.*'spend'.*'visits'|'Tea'.*'visits'.*'spend'"):
+        scores = model.score_samples(
+            pd.concat([frame, pd.DataFrame([[9999, -9, -1]], columns=list(frame))])
+        )
+    np.testing.assert_allclose(scores, [*expected, 0], atol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::mixzoo.FitWarning", "ignore:Found no header")
+def test_files_with_numbers_for_names_can_be_scored(file):
+    model = Mixture(method="em", n_init=2).fit(file(ITEMS.to_csv(index=False, header=False)))
+    assert model.score(file("4,2,4,4")) == model.score([[4, 2, 4, 4]])
+    numbered = ITEMS.set_axis(list("1234"), axis=1)
+    model.fit(file(numbered.to_csv(index=False)))
+    assert model.score(file(numbered.iloc[:, ::-1].to_csv(index=False))) == model.score(numbered)

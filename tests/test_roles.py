@@ -89,6 +89,8 @@ def test_a_surveymonkey_export(file):
         ("wt", RNG.choice([0.8, 1.0, 1.3], 80)),
         ("sampling_weight", RNG.normal(70, 9, 80).round()),
         ("pspwght", RNG.lognormal(0, 0.3, 80)),
+        ("wt_final", RNG.lognormal(0, 0.3, 80).round(2)),
+        ("_LLCPWT", RNG.lognormal(6, 1, 80)),
         ("psu", RNG.integers(1, 3, 80)),
     ],
 )
@@ -104,6 +106,19 @@ def test_what_bodies_weigh_and_how_many_cars_are_items():
     assert column_of(RNG.normal(75, 14, 80).round(1), "weight").family == "gaussian"
     assert "Weight" in encoded(ITEMS.assign(Weight=RNG.lognormal(6, 1, 80), length=ITEMS.q1 / 3))
     assert column_of(RNG.poisson(40, 300), "No. of cars").family == "poisson"
+
+
+@pytest.mark.parametrize(
+    "name", ["Spend last month", "income_month", "Minutes at the site", "wellbeing_index"]
+)
+def test_amounts_whose_names_end_like_those_of_codes(name):
+    assert column_of(RNG.negative_binomial(2, 0.01, 200), name).kind == "count"
+
+
+def test_redcap_is_known_without_its_record_id():
+    frame = ITEMS.assign(phq_complete=RNG.integers(3, size=80))
+    frame.insert(0, "study_id", range(80))
+    assert_reads_as(frame, ITEMS - 1)
 
 
 def test_a_table_of_patterns_is_not_read_without_its_frequencies():

@@ -31,7 +31,7 @@ def test_a_file_of_boxes_alone_keeps_who_ticked_none(file):
     boxes = pd.DataFrame(np.where(TICKS, TICKS.columns, ""), columns=TICKS.columns)
     ticked = np.flatnonzero(TICKS.any(axis=1))
     assert len(ticked) < len(TICKS) - 5
-    rows = slice(ticked[0], ticked[-1] + 1)
+    rows = slice(ticked[-1] + 1)
     assert_reads_as(file(boxes[rows].to_csv(index=False)), TICKS[rows])
 
 
@@ -46,7 +46,7 @@ def test_gaps_that_are_no_unticked_boxes():
     assert encoded(boxes).bus.isna().tolist() == [True] * 4 + [False] * 76
 
 
-@pytest.mark.parametrize("separator", [";", "; ", "|", ",", ", "])
+@pytest.mark.parametrize("separator", [";", "; ", "|", ",", ", ", " ", "\n"])
 @pytest.mark.parametrize("family", [None, "categorical"])
 def test_each_listed_option_is_an_item(file, separator, family):
     path = file(ITEMS.assign(travel=listed(TICKS, separator)).to_csv(index=False))
@@ -90,6 +90,7 @@ def test_an_option_written_in_is_no_item():
         ["Yes", "Yes, often", "No", "No, never"],
         ["Portland, OR", "Salem, OR", "Portland, ME"],
         ["Married, kids", "Married, no kids", "Single, kids", "Single, no kids"],
+        ["Upper", "Upper middle", "Middle", "Lower middle", "Lower"],
         ["(0, 10]", "(10, 20]", "(20, 30]"],
     ],
 )
@@ -191,6 +192,7 @@ def test_habits_reach_tables_figures_samples_and_saved_models(method, tmp_path):
         (["$1,200.00", "$3", "-$4.50", "($1,000.25)"], [1200, 3, -4.5, -1000.25]),
         (["$1,200", "$13,000", "$45", "$(7)"], [1200, 13000, 45, -7]),
         (["1.200,50 €", "3,00 €", "-4,5€", "12 €"], [1200.5, 3, -4.5, 12]),
+        ([" $1,200.00 ", " $-   ", " $(3.50)", " $7.25 "], [1200, 0, -3.5, 7.25]),
         (["(4.5)", "3.25", "(1,000.5)", "7"], [-4.5, 3.25, -1000.5, 7]),
     ],
 )

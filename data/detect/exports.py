@@ -13,6 +13,7 @@ class _Tool(NamedTuple):
     own: str  # no question would have such a name
     shared: str  # a question could, so these count only beside one of the tool's own
     least: int  # how many names of either kind show that the tool wrote the file
+    sign: str = "(?!)"  # or this shows it, in all the names as they are, one on each line
 
 
 _TOOLS = {
@@ -46,6 +47,7 @@ _TOOLS = {
         r"|survey_(identifier|timestamp)",
         r"event_name|.+_timestamp|(.+_)?complete(_\d+)?",
         2,
+        r"___\w|(?m:^Complete\?$)|\A\w*id\n[\s\S]*_complete\Z",
     ),
 }
 
@@ -53,11 +55,11 @@ _TOOLS = {
 def export_columns(titles: Mapping[str, str]) -> dict[str, str]:
     """The columns whose titles show them to be metadata, each with the tool that wrote it."""
     words = {name: re.sub(r"[\W_]+", "_", fold(text)).strip("_") for name, text in titles.items()}
-    found = []
+    found, lines = [], "\n".join(titles.values())
     for title, tool in _TOOLS.items():
         own = [name for name in words if re.fullmatch(tool.own, words[name])]
-        shared = [name for name in words if re.fullmatch(tool.shared, words[name])] if own else []
-        known = len(own) + len(shared) >= tool.least
+        shared = [name for name in words if re.fullmatch(tool.shared, words[name])]
+        known = (own and len(own) + len(shared) >= tool.least) or re.search(tool.sign, lines)
         found.append(dict.fromkeys(own + shared, title) if known else dict.fromkeys(own, "export"))
     # Where two tools use a name, the one that explains more columns is named.
     return {name: title for own in sorted(found, key=len) for name, title in own.items()}

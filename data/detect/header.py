@@ -42,22 +42,26 @@ def find_top(head: Grid, source: str, options: DataOptions) -> Top:
     given = options.header_row - 1 if options.header_row else _row_of_names(head, options)
     table = _Head(head, filled, _first_wide_row(filled) if given is None else given)
     header = table.header() if given is None else given
-    if given is None and table.is_data(header, source):
+    by_position = options.columns is not None and all(map(str.isdecimal, options.columns))
+    lone_row = by_position and sum(map(bool, filled)) == 1
+    if given is None and (lone_row or table.is_data(header, source)):
         return Top(None, [], (options.first_row or header + 1) - 1)
     if options.first_row is not None:
         if options.first_row <= header + 1:
             raise InputError(f"data.first_row must be below the header, in row {header + 1}")
         start = options.first_row - 1
     else:
-        start = max([header, *table.headers_below(header)]) + 1
+        start = max([header, *filter(table.is_no_answers, table.headers_below(header))]) + 1
     return Top(header, [i for i in range(header + 1, min(start, len(head))) if filled[i]], start)
 
 
 def _row_of_names(head: Grid, options: DataOptions) -> int | None:
-    """The first row that holds every name the user gave. Numbers could be data, and don't count."""
+    """The first row that holds every name the user gave. Numbers must be just that row."""
     wanted = {fold(name) for name in (*(options.columns or ()), *options.reserved)}
     if all(name.isdecimal() for name in wanted):
-        return None
+        first = next(i for i, row in enumerate(head) if any(row))
+        # Columns without a header are numbered from 0, which any row of data might repeat.
+        return first if "0" not in wanted and sorted(wanted) == sorted(head[first]) else None
     return next((i for i, row in enumerate(head) if wanted <= set(map(fold, row))), None)
 
 
@@ -123,6 +127,15 @@ class _Head:
             elif len(self.filled[i]) > 1 or self.misfits.cells(i)[0].fit == Fit.USUAL:
                 break
         return headers
+
+    def is_no_answers(self, row: int) -> bool:
+        """Whether a row of misfits is more than one person's unusual answers."""
+        cells, first = self.misfits.cells(row), self.misfits.columns[0]
+        if any(cell.fit == Fit.FOREIGN or cell.text.startswith("{") for cell in cells):
+            return True
+        novel = {cell.text for cell in cells if cell.fit == Fit.NOVEL}
+        questions = [text for text in novel if spelling.fits(r"[?:？]$|(\S+ ){5}|^Response$", text)]
+        return bool(questions or len(novel) > 3 or (first.is_key and not first.filled[row]))
 
     def _is_title(self, row: int, later: int) -> bool:
         """Whether a row as wide as the table is a title over a later, better header."""

@@ -7,6 +7,7 @@ from mixzoo.data.detect import levels, ticks
 from mixzoo.data.detect.census import MAX_LEVELS, Census
 from mixzoo.data.detect.families import KINDS, Choice, choose_family
 from mixzoo.data.detect.plan import Entry
+from mixzoo.data.detect.scales import scale_order
 from mixzoo.data.errors import InputError, Note
 from mixzoo.data.table import Column
 
@@ -47,7 +48,9 @@ class ItemMaker:
         if guessed:
             self._note("Read as tick boxes, in which a blank is a no", "data.tick_boxes chooses.")
         answers = self.census.answers
-        tick = next((texts[0] for key, texts in answers.items() if key not in spelling.NO), "yes")
+        tick = next(
+            (texts[0] for key, texts in answers.items() if key not in spelling.UNTICKED), "yes"
+        )
         column = replace(self._yes_or_no(), tick=tick)
         return Entry(column.name, "item", "a tick box", self.census.n_coded, (column,))
 
@@ -77,9 +80,11 @@ class ItemMaker:
         """The column, in which ``codes`` and whatever its file declares are gaps."""
         census, declared = self.census, self.census.declared
         doubtful = dict(codes)
-        # Among codes such as EU and APAC, NA may well be one of them.
-        if census.gaps["NA"] and census.share(census.matching("(?-i:^[A-Z]{2,5}$)")) > 0.5:
-            doubtful |= {} if levels.yes_or_no(set(census.answers)) else {"NA": census.gaps["NA"]}
+        # Among words that form no scale, such as regions, NA may well be one of them.
+        if census.gaps["NA"] and not census.mostly_numbers and census.n_levels <= MAX_LEVELS:
+            keys = list(census.answers)
+            if len(keys) > 1 and not (levels.yes_or_no(set(keys)) or scale_order(keys)):
+                doubtful["NA"] = census.gaps["NA"]
         for code, count in doubtful.items():
             where, way_out = f"{count:,} in {census.name!r}", "If it is an answer, set data.valid."
             self.notes.append(Note(f"Read {code!r} as missing", where, way_out))

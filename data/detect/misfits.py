@@ -137,7 +137,7 @@ def _judge(cells: Cells, filled: NDArray[np.bool_], name: str, top: NDArray[np.i
         repeated = (counts > 1) & (np.count_nonzero(counts) > 1)
         closed = counts.sum() >= _ENOUGH_ROWS and (counts == 1).sum() < max(5, counts.sum() / 4)
         fit = np.where(repeated, Fit.USUAL, Fit.UNKNOWN)
-        fit[(counts == 1) & closed & (not is_key)] = Fit.NOVEL
+        fit[(counts == 1) & closed & (not is_key) & ~cells.matching(spelling.NO_ANSWER)] = Fit.NOVEL
         if len(sample) >= _ENOUGH_ROWS and not numbers[sample[:_ENOUGH_ROWS]].any():
             fit[numbers & (counts <= _RARE)] = Fit.FOREIGN
         if is_key:

@@ -35,19 +35,49 @@ class _Part(NamedTuple):
 def missing_values(census: Census, counts_things: bool) -> NDArray[np.bool_]:
     """Mark the values [U] that are codes for a gap. ``counts_things`` if the user said so."""
     marks = census.matching(spelling.MARK)
-    # Beside a plus a minus is an answer, and so are stars where there is nothing else.
-    if marks.all() or census.matching(r"^\++$").any():
+    # Beside a plus a minus is an answer, and so are stars where there is nothing but signs.
+    if census.matching(r"^[-+*?]+$").all() or census.matching(r"^\++$").any():
         marks = census.matching(r"^\?+$")
     no_answers = census.matching(spelling.NO_ANSWER)
-    if (rest := census.without(marks | no_answers)).mostly_numbers:
-        marks |= no_answers
-        marks |= np.isin(census.numbers, _codes(_Part(*rest.histogram), counts_things))
+    if among_words := _codes_among_words(census.without(marks)):
+        marks |= np.isin(census.numbers, among_words)
+    elif (rest := census.without(marks | no_answers)).mostly_numbers:
+        numbers = _Part(*rest.histogram)
+        codes = _codes(numbers, counts_things) + _spikes(numbers)
+        marks |= no_answers | (np.isin(census.numbers, codes) & ~census.matching(spelling.UNIT))
+    # Among labelled answers, 9 for "Other" is one too. A label on a code alone only explains it.
     labels = census.declared.labels
+    labelled = (
+        labels
+        and census.share(np.isin(census.keys, list(labels)) & ~marks) > census.share(~marks) / 2
+    )
     for place in np.flatnonzero(marks):
         label = labels.get(key := spelling.level_key(spelling.spell(census.values[place])))
-        an_answer = label is not None and not spelling.fits(spelling.NO_ANSWER, label)
+        an_answer = labelled and label is not None and not spelling.fits(spelling.NO_ANSWER, label)
         marks[place] = not (an_answer or key in census.valid)
     return marks
+
+
+def _codes_among_words(census: Census) -> list[float]:
+    """The numbers in a column of words, if all of them are plainly codes."""
+    numbers, words = census.histogram[0], census.counts[census.is_word]
+    if (
+        not len(words)
+        or not (
+            np.isin(numbers, _CODES) & ((numbers <= -7) | (numbers == -1) | (numbers > 9))
+        ).all()
+    ):
+        return []
+    # Beside one recurring word, Qualtrics' -99 is the no of a tick box.
+    unticked = len(words) == 1 and words[0] >= _RECURS
+    return list(numbers[numbers > 0] if unticked else numbers)
+
+
+def _spikes(column: _Part) -> list[float]:
+    """A long run of nines that many rows hold is a code even amid the other values."""
+    numbers, counts = column
+    common = counts >= max(5, 0.02 * counts.sum())
+    return list(numbers[common & (numbers > 99_990) & np.isin(numbers, _NINES)])
 
 
 def may_end_in_a_code(low: float, high: float, counts_things: bool) -> bool:
@@ -59,9 +89,9 @@ def far_codes(span: tuple[float, float]) -> NDArray[np.float64]:
     """The codes that are plainly gaps in new data, for an amount whose values had this span."""
     low, high = span
     reach = 2 * (high - low)
-    far = (high + reach < _CODES) & (2 * high < _CODES) & (_CODES > 100)
-    far |= (_CODES < -9) & (low > _CODES) & ((low - reach > _CODES) | (low >= 0))
-    return _CODES[far]
+    above = max(high + reach, 2 * high, 100)
+    below = 0 if low >= 0 else min(low - reach, -9)
+    return _CODES[~np.logical_and(below <= _CODES, above >= _CODES)]
 
 
 def _codes(column: _Part, counts_things: bool) -> list[float]:

@@ -35,7 +35,7 @@ class Requests:
             raise InputError(f"unknown family {chosen!r}; {suggestion(str(chosen), KINDS)}")
         self.families = {name: chosen for name, chosen in families.items() if chosen != "auto"}
         self.singled_out = set(families if isinstance(family, Mapping) else ())
-        if both := self.reserved.keys() & {*listed, *self.singled_out}:
+        if both := self.reserved.keys() & set(listed):
             raise InputError(
                 f"{listing(both)} can't be both an item and the id, label or frequency"
             )

@@ -14,7 +14,7 @@ from mixzoo.data.sheet import Sheet
 EMPTY, WEIGHT, IDENTIFIER, FREE_TEXT = "empty", "a weight", "an identifier", "free text or names"
 _ROW_NAMES = re.compile(r"unnamed: ?\d+(\.\d+)?|row[ ._]?names?|\.\.\.\d+|__index_level_\d+__")
 _ID = re.compile(
-    r"(^| )(id|uuid|key|serial|index|row)$|^(id|no|nr|#)([^a-z]*$)|^id |番号$|^level 0$"
+    r"(^| )(id|uuid|key|serial|row)$|^(row )?index$|^(id|no|nr|#)([^a-z]*$)|^id |番号$|^level 0$"
     r"|^(resp|response|respondent|participant|subject|case|record|person|patient|user|customer)"
     r" ?(id|no|nr|num|number|code)?$| (no|nr|number)$"
     r"|^n[°o] (?!of |de )|^matricule|^(seqn|pid|uid|hhid)$"
@@ -25,12 +25,14 @@ _WEIGHT = re.compile(
     r"|(per|fin|asec)wt|weight (w\d+|final)|gewichtung|pond[eé]ration"
 )
 _CODE = re.compile(
-    r"(.* )?(region|state|province|county|country|district|department|site|cent(er|re)|occupation"
-    r"|industry|category|type|code|zip|postcode|fips|month|ethnicity|religion|language|party)"
+    r"(\w+ )?(region|state|province|county|country|district|department|site|cent(er|re)|type"
+    r"|occupation|industry|category|ethnicity|religion|language|party)|(birth )?month"
 )
+_LONG_CODE = re.compile(r"(.* )?(code|zip|postcode|fips)")
 AMOUNT = re.compile(r"\b(n|num|number|count|total|per|visits|times|age|years|days|hours|score)\b")
 _MAYBE_WEIGHT = re.compile(r"(weights?|wts?|gewicht|poids|peso)( ?\d+)?")
 _BODY_SIZE = re.compile(r"\b(height|ht|bmi|length|width|waist|girth|größe|taille|altura)")
+_OF_A_BODY = re.compile(r"kg|lb|gram|pound|\b(g|oz)\b|birth|body|loss|gain|\bl?bw")
 _DESIGN = re.compile(r"strat(um|a)|psu|sdmv(psu|stra)")
 WRITE_IN = re.compile(r"\b(other|specify|comments?|remarks?|notes?|open ended)\b| text$")
 
@@ -44,8 +46,16 @@ def words_of(name: str) -> str:
 def holds_codes(census: Census) -> bool:
     """Whether a column's name, or the zeros before its numbers, say that they are no amounts."""
     words = words_of(census.name)
-    named = _CODE.fullmatch(words) and not AMOUNT.search(words)
-    return bool(named or census.matching("^0[0-9]").any())
+    named = (
+        _CODE.fullmatch(words)
+        and not AMOUNT.search(words)
+        and census.n_levels <= max(60, census.n_filled / 5)
+    )
+    return bool(named or _has_long_codes(census))
+
+
+def _has_long_codes(census: Census) -> bool:
+    return bool(_LONG_CODE.fullmatch(words_of(census.name)) or census.matching("^0[0-9]").any())
 
 
 def left_out_by_name(sheet: Sheet) -> dict[str, str]:
@@ -77,7 +87,7 @@ def left_out_by_values(census: Census, names: Sequence[str], as_levels: bool) ->
         return IDENTIFIER
     varied = n_levels > min(max(9, 0.5 * n_filled), max(60, 0.1 * n_filled), MAX_LEVELS)
     if census.share(~census.is_word) > 0.9:
-        names_rows = (varied and holds_codes(census)) or _is_serial(census, as_levels)
+        names_rows = (varied and _has_long_codes(census)) or _is_serial(census, as_levels)
         return IDENTIFIER if census.whole and names_rows else None
     if census.share(census.matching(spelling.FORMULA_ERROR)) > 0.1:
         return None  # refused at its address
@@ -99,10 +109,19 @@ def _is_written_in(census: Census, words: str) -> bool:
 def _is_weight(census: Census, words: str, names: Sequence[str]) -> bool:
     if not (census.mostly_numbers and len(names) > 1 and census.histogram[0][0] >= 0):
         return False
+    numbers, mean, title = (
+        census.histogram[0],
+        census.mean,
+        f"{words} {words_of(census.declared.question)}",
+    )
+    if _WEIGHT.fullmatch(words):
+        return True
     if not _MAYBE_WEIGHT.fullmatch(words):
-        return _WEIGHT.fullmatch(words) is not None
+        # Under a longer name the values must show it: they average 1, or have many decimals.
+        computed = not np.allclose(numbers.round(3), numbers, 1e-7) and not _OF_A_BODY.search(title)
+        averages_one = abs(mean - 1) < 0.1 and not census.whole
+        return bool(re.search(r"weight|wg?h?t\b|\bw8", title) and (averages_one or computed))
     # What bodies weigh stands beside a height, or varies little and is given to a decimal or two.
-    numbers, mean = census.histogram[0], census.mean
     body = (
         2 < mean < 400
         and census.dispersion < 0.16 * mean

@@ -122,6 +122,8 @@ def _degree(key: str) -> tuple[float, str]:
     """How strongly an answer says its stem, and that stem."""
     key = re.sub(r"^not (.+) at all$", r"not at all \1", key)
     for words, strength in _DEGREES.items():
-        if found := re.fullmatch(rf"(?:{words}) (?P<after>.+)|(?P<before>.+?),? (?:{words})", key):
-            return strength, found["after"] or found["before"]
+        if found := re.fullmatch(rf"(?:{words}) (?P<stem>.+)", key):
+            return strength, found["stem"]
+        if strength > 0 and (found := re.fullmatch(rf"(?P<stem>.+?),? (?:{words})", key)):
+            return strength, found["stem"]
     return 5, key

@@ -11,7 +11,8 @@ from mixzoo.data.detect.roles import WRITE_IN, words_of
 from mixzoo.data.spelling import level_key, split_options
 
 _MOST_OPTIONS = 100  # that recur, in a column that is taken for a multi-select unasked
-_TICKS = spelling.YES | {"x", "✓", "✔", "✔️", "☑", "☒", "√", "○", "on", "selected", "ticked"}
+# A semicolon or a bar is seldom mere punctuation. A comma has more to prove, and a space most.
+_FREE_SHARE = {";": 0.25, "|": 0.25, ",": 0.5, " ": 0.95}
 
 
 def tick_boxes(censuses: Sequence[Census]) -> set[str]:
@@ -32,9 +33,11 @@ def _one_answer_and_blanks(census: Census) -> bool:
     if not (0 < census.n_levels <= 4 and census.n_missing > census.n_coded):
         return False
     first, *others = census.answers
-    if others or first in _TICKS:
-        return census.answers.keys() <= _TICKS
-    if first in spelling.NO or spelling.fits(f"{spelling.DATE}|{spelling.FORMULA_ERROR}", first):
+    if others or first in spelling.TICKED:
+        return census.answers.keys() <= spelling.TICKED
+    if first in spelling.UNTICKED or spelling.fits(
+        f"{spelling.DATE}|{spelling.FORMULA_ERROR}", first
+    ):
         return False
     if census.mostly_numbers:  # SurveyMonkey can write the place of the option in its list
         return first in map(str, range(2, 51))
@@ -46,7 +49,7 @@ def list_separator(census: Census) -> str | None:
     """What separates the options, if the cells list some."""
     if not census.is_word.any():
         return None
-    marks = (mark for mark in ";|," if (census.matching(f"[{mark}]") & census.is_word).any())
+    marks = (mark for mark in ";|, " if (census.matching(f"[{mark}]") & census.is_word).any())
     return next((mark for mark in marks if _lists_options(census, mark)), None)
 
 
@@ -75,12 +78,11 @@ def _lists_options(census: Census, separator: str) -> bool:
         if key in alone or (key in first and key in later)
     ]
     recurring = [count for count in anywhere.values() if count > 1]
-    # A semicolon or a bar is seldom mere punctuation, but a comma has more to prove.
-    needed = (
-        max(in_company.total() / 2, census.n_filled / 10)
-        if separator == ","
-        else in_company.total() / 4
-    )
+    needed = _FREE_SHARE[separator] * in_company.total()
+    if separator in ", ":
+        needed = max(needed, census.n_filled / 10)
+    if separator == " " and not census.matching(" .* ").any():  # "Upper middle", "North East"
+        return False
     few_write_ins = sum(recurring) > 0.7 * anywhere.total() and len(recurring) <= _MOST_OPTIONS
     return len(free) >= 2 and sum(free) > needed and few_write_ins
 

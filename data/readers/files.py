@@ -5,6 +5,7 @@ import io
 import json
 import mmap
 import os
+import re
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -17,7 +18,8 @@ from mixzoo.data.spelling import level_order
 MAX_UNPACKED = 4 << 30
 TEXT, PLAIN_TEXT = (".csv", ".tsv", ".tab"), (".txt", ".dat", ".data")
 WORKBOOK, PARQUET, LABELLED = (".xlsx", ".xlsm"), (".parquet", ".pq"), (".sav", ".zsav", ".dta")
-_TABLES = (*TEXT, *WORKBOOK, *PARQUET, *LABELLED, ".npy")
+BINARY = (*WORKBOOK, *PARQUET, *LABELLED, ".npy")
+_TABLES = (*TEXT, *BINARY)
 SUMMARY = "summary.json"
 
 
@@ -85,6 +87,11 @@ def find_files(path: Path) -> tuple[list[File], list[Note]]:
         for folder in {parent for file in found for parent in file.path.parents[:2]}
         for name in _results_in(folder)
     }
+    results |= {
+        file.path: file.path
+        for file in found
+        if file.suffix == ".csv" and not file.in_zip and is_scored_table(file.path)
+    }
     notes = [
         Note("Left out the results of an earlier run", repr(results[file.path].name))
         for file in found
@@ -122,6 +129,15 @@ def run_summary(folder: Path) -> dict[str, Any] | None:
     except (OSError, ValueError, TypeError):
         return None
     return summary if {"files", "fits", "selected_n_components"} <= summary.keys() else None
+
+
+def is_scored_table(path: Path) -> bool:
+    """Whether a file begins as the tables of ``mixzoo predict`` do."""
+    with path.open("rb") as file:
+        header = file.readline(1 << 16)
+    return (
+        re.fullmatch(rb'(("[^"]*")*[^,"]*,){1,4}cluster(,probability_\d+)+\n', header) is not None
+    )
 
 
 def _results_in(folder: Path) -> list[str]:

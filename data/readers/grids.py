@@ -54,12 +54,14 @@ def with_rows(sheet: Sheet, frame: pd.DataFrame, top: Top, n_bare: int = 0) -> S
     if len(rest := numbers[table.rows[len(rows) :]]):
         where, way_out = _rows(rest[0], rest[-1], sheet.source), "If it is data, set data.last_row."
         sheet.notes.append(Note("Left out notes, totals or another table", where, way_out))
-    if n_empty := int(rows[-1] - rows[0] + 1 - len(rows)):
-        if len(columns) > 1 and all(np.count_nonzero(own.counts()) <= 1 for own in columns):
-            rows = np.arange(rows[0], rows[-1] + 1)  # among tick boxes, someone who ticked none
-        else:
-            where = f"{counted(n_empty, 'row')} of {sheet.source}"
-            sheet.notes.append(Note("Left out empty rows", where))
+    last, way_out = rows[-1], ""
+    if len(columns) > 1 and all(np.count_nonzero(own.counts()) <= 1 for own in columns):
+        # Among tick boxes an empty row is someone who ticked none, unless it only pads the end.
+        rows, last = np.arange(last + 1), last if len(rest) else len(sheet) - n_bare - 1
+        way_out = "If they are people who ticked nothing, add a column of ids."
+    if (n_empty := int(last - rows[0] + 1 - len(rows))) > 0:
+        where = f"{counted(n_empty, 'row')} of {sheet.source}"
+        sheet.notes.append(Note("Left out empty rows", where, way_out))
     if len(rows) == len(sheet):
         return sheet
     return _without_margins(replace(sheet, frame=sheet.frame.iloc[rows]))
