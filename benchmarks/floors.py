@@ -15,7 +15,9 @@ import workloads
 from waits import ROOT  # noqa: F401  (puts the checkout on the path)
 
 from mixzoo import Mixture
-from mixzoo.inference.objectives import Likelihood
+from mixzoo.inference.algorithms.em import EM
+from mixzoo.inference.search.race import search_precision
+from mixzoo.inference.search.starts import seeder_for
 
 
 def seconds(call, device, repeats=9):
@@ -39,10 +41,11 @@ def limits(device):
 
 
 def step_of(x, family, k, n_starts, device):
-    job = Mixture(family, k, device=device, random_state=0).prepare(x, None, [k])[0]
-    starts = job.seeder.draw(n_starts, k, job.rng(1))
-    objective = Likelihood(job.data, job.search_precision(n_starts * k))
-    return lambda: objective.step(starts, starts)
+    mixture = Mixture(family, k, device=device, random_state=0)
+    _, models, data = mixture.prepare(mixture.training_source(x), [k], mixture.fit_settings())
+    starts = seeder_for(data, 0).draw(n_starts, k, np.random.default_rng(0))
+    em = EM(models[k], data, search_precision(data, n_starts * k))
+    return lambda: em.step(starts, torch.arange(n_starts))
 
 
 def main():
@@ -65,8 +68,8 @@ def main():
         x = work.data()
         step = step_of(x, work.family, work.k, work.n_starts, device)
         if device != "cpu":
-            expected = step_of(x, work.family, work.k, work.n_starts, "cpu")().value
-            torch.testing.assert_close(step().value.cpu(), expected, rtol=1e-5, atol=0)
+            expected = step_of(x, work.family, work.k, work.n_starts, "cpu")().objective
+            torch.testing.assert_close(step().objective.cpu(), expected, rtol=1e-5, atol=0)
         # Two products, of a multiply and an add for each term that isn't zero.
         terms = x.size if work.family == "categorical" else np.count_nonzero(x)
         read, arithmetic = x.size / bandwidth, 4 * terms * work.k * work.n_starts / flops

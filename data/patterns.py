@@ -7,6 +7,7 @@ patterns is a random sample of them, and data too large for memory splits into r
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -98,6 +99,10 @@ class Patterns:
     def __iter__(self) -> Iterator[Table]:
         return iter(self._held) if self._folder is None else map(self._read, self._buckets())
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy holds its rows itself, for the files last only as long as the original."""
+        return vars(self) | {"_held": list(self), "_folder": None}
+
     def chunks(self, size: int) -> Iterator[Table]:
         for part in self:
             even = -(-len(part) // -(-len(part) // size))
@@ -117,7 +122,7 @@ class Patterns:
         tickets = np.sort(rng.integers(self.n_rows, size=n_rows))
         parts, passed = [], 0.0
         for part in self:
-            ends = passed + (self._ends if self._folder is None else part.frequency.cumsum())
+            ends = passed + (self._ends if len(self._held) == 1 else part.frequency.cumsum())
             first, last = np.searchsorted(tickets, [passed, ends[-1]])
             parts.append(part[np.searchsorted(ends, tickets[first:last], side="right")])
             passed = ends[-1]

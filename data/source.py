@@ -3,7 +3,7 @@
 import os
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -15,16 +15,17 @@ import pandas as pd
 import scipy.sparse
 
 from mixzoo.data import datasets
+from mixzoo.data.detect.families import KINDS
 from mixzoo.data.detect.plan import Plan
 from mixzoo.data.detect.planner import Planner, Weighted
-from mixzoo.data.detect.requests import Families
+from mixzoo.data.detect.requests import Families, Requests
 from mixzoo.data.encoding import Encoder, check_frequency, read_frequency
 from mixzoo.data.errors import InputError, Note, listing, merged
 from mixzoo.data.options import DataOptions
 from mixzoo.data.readers import arrays, delimited, files, images, labelled, parquet, workbooks
 from mixzoo.data.schema import Schema
 from mixzoo.data.sheet import Sheet
-from mixzoo.data.table import Table
+from mixzoo.data.table import Kind, Table
 from mixzoo.data.unseen import Unseen
 
 Stream = Callable[[], Iterator[Sheet]]
@@ -72,6 +73,10 @@ class Source:
     def __iter__(self) -> Iterator[Weighted]:
         row = 0
         for sheet in self.sheets():
+            if self._weights is not None and self.options.frequency is not None:
+                raise InputError(
+                    "both sample_weight and data.frequency count the rows; give only one"
+                )
             if self._weights is not None:
                 yield sheet, self._weights[row : row + len(sheet)]
             elif self.options.frequency is not None:
@@ -112,10 +117,15 @@ class Source:
     def several_files(self) -> bool:
         return len(self._parts) > 1
 
-    def plan(self, family: Families = None, count_all: bool = False) -> Plan:
-        """Find the items and their levels. ``count_all`` counts other columns' gaps too."""
+    def plan(
+        self, family: Families = None, count_all: bool = False, kinds: Mapping[str, Kind] = KINDS
+    ) -> Plan:
+        """Find the items and their levels. ``count_all`` counts other columns' gaps too.
+
+        ``kinds`` says what each family that may be named models.
+        """
         options, first = self.options, self.first
-        planner = Planner(self, first, options, family)
+        planner = Planner(self, first, options, Requests(first, options, family, kinds))
         entries = planner.entries(count_all)
         columns = tuple(own for name in planner.asked.candidates for own in entries[name].columns)
         if not columns:

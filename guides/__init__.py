@@ -1,7 +1,7 @@
-"""The variational family of each model, and the Pyro guide that joins them."""
+"""The guide of each part of a model, and the Pyro guide that joins them."""
 
-from mixzoo.guides.family import FamilyGuide
+from mixzoo.guides.base import Guide
+from mixzoo.guides.mean_field import CLOSED_FORM_GUIDES
 from mixzoo.guides.mixture import MixtureGuide
-from mixzoo.guides.posterior import GUIDES
 
-__all__ = ["GUIDES", "FamilyGuide", "MixtureGuide"]
+__all__ = ["CLOSED_FORM_GUIDES", "Guide", "MixtureGuide"]

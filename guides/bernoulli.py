@@ -1,28 +1,33 @@
-"""q(p[k, d]) = Beta(alpha[k, d], beta[k, d])"""
+"""q(probability[k, d]) = Beta(alpha[k, d], beta[k, d])"""
 
 import pyro.distributions as dist
+import torch
 from torch import Tensor
+from torch.distributions import Distribution
 from torch.distributions.constraints import Constraint, positive
 
-from mixzoo.guides.family import FamilyGuide
-from mixzoo.models.bernoulli import Bernoulli
-from mixzoo.models.family import Natural
+from mixzoo.guides.base import Guide
+from mixzoo.models.families.bernoulli import Bernoulli
+from mixzoo.models.part import Natural, Statistics
+from mixzoo.models.spaces import Parameters
 
 
-class BernoulliGuide(FamilyGuide[Bernoulli]):
+class BernoulliGuide(Guide[Bernoulli]):
+    form_type = Bernoulli
+    prior_types = {"probability": torch.distributions.Beta}
+
     @property
-    def constraints(self) -> dict[str, Constraint]:
+    def supports(self) -> dict[str, Constraint]:
         return {"alpha": positive, "beta": positive}
 
-    def posterior(self, phi: Tensor) -> dict[str, dist.TorchDistribution]:
-        alpha, beta = phi.unbind(-1)
+    def posterior(self, alpha: Tensor, beta: Tensor) -> dict[str, Distribution]:
         return {"probability": dist.Beta(alpha, beta)}
 
-    def expected_natural(self, phi: Tensor) -> Natural:
-        alpha, beta = phi.unbind(-1)
+    def expected_natural(self, alpha: Tensor, beta: Tensor) -> Natural:
         of_beta = beta.digamma()
-        return alpha.digamma() - of_beta, (alpha + beta).digamma() - of_beta
+        return Natural(alpha.digamma() - of_beta, (alpha + beta).digamma() - of_beta)
 
-    def update(self, sums: Tensor, observed: Tensor, previous: Tensor | None) -> Tensor:
-        noes = (observed - sums).clamp(min=0)
-        return self.family.pack([self.constants["alpha"] + sums, self.constants["beta"] + noes])
+    def update(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
+        prior, n_yes = self.priors["probability"], statistics.sums
+        n_no = (statistics.n_observed - n_yes).clamp(min=0)
+        return {"alpha": prior.concentration1 + n_yes, "beta": prior.concentration0 + n_no}

@@ -1,34 +1,34 @@
-"""q(p[k, d]) = Dirichlet(concentration[k, d])"""
+"""q(probability[k, d]) = Dirichlet(concentration[k, d])"""
 
 import pyro.distributions as dist
 import torch
 from torch import Tensor
+from torch.distributions import Distribution
 from torch.distributions.constraints import Constraint, positive
 
-from mixzoo.guides.family import FamilyGuide
-from mixzoo.models.categorical import Categorical
-from mixzoo.models.family import Natural
+from mixzoo.guides.base import Guide
+from mixzoo.models.families.categorical import Categorical
+from mixzoo.models.part import Natural, Statistics
+from mixzoo.models.spaces import Parameters
 
 
-class CategoricalGuide(FamilyGuide[Categorical]):
+class CategoricalGuide(Guide[Categorical]):
+    form_type = Categorical
+    prior_types = {"probability": torch.distributions.Dirichlet}
+
     @property
-    def constraints(self) -> dict[str, Constraint]:
+    def supports(self) -> dict[str, Constraint]:
         return {"concentration": positive}
 
-    def posterior(self, phi: Tensor) -> dict[str, dist.TorchDistribution]:
-        return {"probability": dist.Dirichlet(phi)}
+    def posterior(self, concentration: Tensor) -> dict[str, Distribution]:
+        return {"probability": dist.Dirichlet(concentration)}
 
-    def expected_natural(self, phi: Tensor) -> Natural:
-        return expected_log(phi).flatten(-2), None
+    def expected_natural(self, concentration: Tensor) -> Natural:
+        return Natural(expected_log(concentration).flatten(-2))
 
-    def update(self, sums: Tensor, observed: Tensor, previous: Tensor | None) -> Tensor:
-        return self.constants["concentration"][:, None] + torch.unflatten(
-            sums, -1, (-1, self.width)
-        )
-
-    @property
-    def width(self) -> int:
-        return self.family.n_levels
+    def update(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
+        n_answers = torch.unflatten(statistics.sums, -1, (-1, self.part.n_levels))  # [..., D, L]
+        return {"concentration": self.priors["probability"].concentration + n_answers}
 
 
 def expected_log(concentration: Tensor) -> Tensor:

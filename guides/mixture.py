@@ -1,6 +1,4 @@
-"""The Pyro guide of a finite mixture."""
-
-from functools import lru_cache
+"""The Pyro guide of a mixture."""
 
 import numpy as np
 import pyro
@@ -8,69 +6,79 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from mixzoo.guides.posterior import WEIGHTS, Posterior
-from mixzoo.models.layout import Layout
-from mixzoo.models.mixture import MixtureModel, enumerated, row_plate
-from mixzoo.models.rows import Rows
-from mixzoo.models.seeding import Seeder
+from mixzoo.guides.mean_field import MeanField
+from mixzoo.models.batch import Batch
+from mixzoo.models.mixture import MixtureModel
+from mixzoo.models.seeding import PILOT_ROWS, Seeder
+from mixzoo.models.spaces import Parameters
 
 
 class MixtureGuide:
     """The mean-field guide of a :class:`MixtureModel`.
 
-        weights  ~ Dirichlet(concentration)
-        theta[k] ~ the guide of each family
-        z[n]     ~ Categorical(r[n])               enumerated
+        parameters ~ the guide of each part
+        z[n]       ~ Categorical(r[n])               enumerated
 
-    ``r`` needs no parameters, for its optimum is known: ``log r[n, k] = E[log weights[k] +
-    log p(x[n] | theta[k])]`` plus a constant. Enumerating ``z`` here, rather than in the model
-    alone, is what lets rows have frequencies.
+    The responsibilities ``r`` need no parameters, for their optimum is known: ``log r[n, k]`` is
+    ``E[log p(z[n] = k, x[n])]`` plus a constant.
 
-    The parameters begin at ``initial`` [K, Q] or else at a random start made from the first data.
+    Its parameters begin at ``initial``, whatever another guide has left in Pyro's store under
+    their names. Without that they are the store's, or a random start made from the first data.
     """
 
-    def __init__(self, model: MixtureModel, initial: Tensor | None = None) -> None:
-        self.model = model
-        self.initial = initial
+    def __init__(self, model: MixtureModel, initial: Parameters | None = None) -> None:
+        self.model, self.initial = model, initial
+        self._mean_field = MeanField(model)
+        self._own_leaves: dict[str, Tensor] = {}
 
-    def __call__(self, data: Rows | Tensor | None = None, n_rows: int = 1) -> None:
-        rows = None if data is None else self.model.encode(data)
-        posterior = self.posterior(self.model.layout if rows is None else rows.layout)
-        phi = self.parameters(posterior, rows)  # [K, Q]
-        concentration, parts = posterior.split(phi)
+    def __call__(self, data: Batch | Tensor | None = None, n_rows: int = 1) -> None:
+        batch = None if data is None else self.model.encode(data)
+        if batch is not None and batch.feature_map is not self._mean_field.feature_map:
+            self._mean_field = MeanField(self.model, batch.feature_map)
+        variational, membership = self.parameters(batch), self.model.membership
 
-        weights = pyro.sample("weights", dist.Dirichlet(concentration))
-        for guide, part in parts:
-            for name, factor in guide.posterior(part).items():
-                pyro.sample(f"{guide.family.site}.{name}", factor.to_event(2))
-
-        if rows is None:  # rows that are yet to be drawn
-            log_r = weights.log()
+        drawn = {
+            site: pyro.sample(site, dist.Independent(factor, len(factor.batch_shape)))
+            for site, factor in self._mean_field.posterior(variational).items()
+        }
+        if batch is None:  # rows that are yet to be drawn
+            assignments = membership.distribution(**membership.own(drawn))
         else:  # at its optimum, r adds nothing to the expected gradient
-            log_r = rows.features.scores(posterior.coefficients(phi.detach())).T  # [N, K]
-        with row_plate(rows, n_rows, phi.device):
-            pyro.sample("z", dist.Categorical(logits=log_r), infer=enumerated())
+            fixed = {name: value.detach() for name, value in variational.items()}
+            log_r = batch.scores(self._mean_field.coefficients(fixed)).T  # [N, K]
+            assignments = dist.Categorical(logits=log_r)
+        with self.model.rows(batch, n_rows):
+            pyro.sample("z", assignments, infer={"enumerate": "parallel"})
 
-    def parameters(self, posterior: Posterior, rows: Rows | None) -> Tensor:
-        if WEIGHTS not in pyro.get_param_store():
-            start = self.initial if self.initial is not None else self._start(posterior, rows)
-            for name, value in posterior.named(start).items():
-                pyro.param(name, value.clone(), constraint=posterior.constraints[name])
-        return posterior.joined({name: pyro.param(name) for name in posterior.constraints})
+    def parameters(self, batch: Batch | None) -> Parameters:
+        supports, store = self._mean_field.space.supports, pyro.get_param_store()
+        if self.initial is not None:
+            self._claim_store(self.initial)
+        elif not all(name in store for name in supports):
+            for name, value in self._random_start(batch).items():
+                pyro.param(name, value.clone(), constraint=supports[name])
+        return {name: pyro.param(name) for name in supports}
 
-    def posterior(self, layout: Layout) -> Posterior:
-        return _posterior(layout, self.model)
+    def _claim_store(self, initial: Parameters) -> None:
+        """Put this guide's parameters in the store, as they began or as they were last trained."""
+        store, supports = pyro.get_param_store(), self._mean_field.space.supports
+        leaves = dict(store.named_parameters())
+        for name, support in supports.items():
+            own = self._own_leaves.get(name)
+            if own is None or leaves.get(name) is not own:
+                value = (
+                    initial[name] if own is None else torch.distributions.transform_to(support)(own)
+                )
+                if name in store:
+                    del store[name]
+                store.setdefault(name, value.detach().clone(), support)
+                self._own_leaves[name] = dict(store.named_parameters())[name]
 
-    def _start(self, posterior: Posterior, rows: Rows | None) -> Tensor:
-        if rows is None:
+    def _random_start(self, batch: Batch | None) -> Parameters:
+        if batch is None:
             raise ValueError("the guide needs data the first time that it runs")
         rng = np.random.default_rng(int(torch.randint(2**31, (), device="cpu")))
-        pilot = rows.table[rng.integers(len(rows), size=Seeder.PILOT_ROWS)]
-        theta = Seeder(self.model.layout, pilot).draw(1, self.model.n_components, rng)[0]
-        membership = rows.features.scores(rows.layout.coefficients(theta)).softmax(0)  # [K, N]
-        return posterior.update(rows.features.sums(membership * rows.frequency))
-
-
-@lru_cache(maxsize=4)
-def _posterior(layout: Layout, model: MixtureModel) -> Posterior:
-    return Posterior(layout, model.weight_concentration)
+        seeder = Seeder(self.model.encode(batch.table[rng.integers(len(batch), size=PILOT_ROWS)]))
+        start = {name: own[0] for name, own in seeder.draw(1, self.model.n_components, rng).items()}
+        statistics = batch.sums(batch.responsibilities(start, batch.counts).values)
+        return self._mean_field.update(statistics)

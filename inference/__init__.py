@@ -1,1 +1,4 @@
-"""SVI, EM, starts, assignment, uncertainty and choosing K. Nothing here names a family."""
+"""Fitting. ``algorithms`` take steps, ``search`` finds starts, and ``execution`` runs them.
+
+Nothing here names a family.
+"""

@@ -13,16 +13,12 @@ from torch import Tensor
 
 from mixzoo.data.errors import InputError
 from mixzoo.data.table import Table
-from mixzoo.inference.dataset import chunk_rows, soften
+from mixzoo.inference.execution.dataset import chunk_rows
+from mixzoo.inference.execution.runtime import choose_device, isolated
 from mixzoo.inference.result import Fit
-from mixzoo.inference.runtime import choose_device, isolated
-from mixzoo.models.rows import Rows
+from mixzoo.models.batch import Batch
 
-
-def memberships(rows: Rows, theta: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row's probabilities [K, N], and its log-likelihood less ``h(x)`` [N]."""
-    odds, total, log_evidence = soften(rows.features.scores(rows.layout.coefficients(theta)))
-    return odds.div_(total), log_evidence[0]
+_DRAWN_NUMBERS = 1 << 22  # parameters that are gathered at a time, one set for each new row
 
 
 class Assigned(NamedTuple):
@@ -37,26 +33,29 @@ class Scorer:
         on_gpu = fit.device != "cpu" and torch.cuda.is_available()
         known = on_gpu and torch.device(fit.device).index < torch.cuda.device_count()
         self.device = choose_device(fit.device if known else "cpu")
-        self.model, self.theta = fit.model.to(self.device), fit.theta.to(self.device)
+        self.model = fit.model.to(self.device)
+        self.parameters = {name: value.to(self.device) for name, value in fit.parameters.items()}
 
-    def chunks(self, tables: Iterable[Table]) -> Iterator[Rows]:
-        size = chunk_rows(self.model.layout, self.model.n_components)
+    def batches(self, tables: Iterable[Table]) -> Iterator[Batch]:
+        n_columns = sum(family.n_columns for family in self.model.families)
+        size = chunk_rows(n_columns, self.model.n_components, self.device)
         for table in tables:
             for start in range(0, len(table), size):
-                yield Rows.encode(self.model.layout, table[start : start + size])
+                yield self.model.encode(table[start : start + size])
 
-    def probabilities(self, rows: Rows) -> NDArray[np.float64]:
+    def probabilities(self, batch: Batch) -> NDArray[np.float64]:
         """[N, K]"""
-        return memberships(rows, self.theta)[0].T.cpu().numpy()
+        return batch.responsibilities(self.parameters).values.T.cpu().numpy()
 
-    def log_likelihoods(self, rows: Rows) -> NDArray[np.float64]:
-        return (memberships(rows, self.theta)[1] + rows.log_base).cpu().numpy()
+    def log_likelihoods(self, batch: Batch) -> NDArray[np.float64]:
+        log_evidence = batch.responsibilities(self.parameters).log_evidence[0]
+        return (log_evidence + batch.log_base).cpu().numpy()
 
     def total(self, tables: Iterable[Table]) -> tuple[float, float]:
         """The log-likelihood of all rows, and their number."""
         sums = [
-            (np.sum(self.log_likelihoods(rows) * rows.table.frequency), rows.table.frequency.sum())
-            for rows in self.chunks(tables)
+            (np.sum(self.log_likelihoods(own) * own.table.frequency), own.table.frequency.sum())
+            for own in self.batches(tables)
         ]
         log_likelihood, n_rows = np.sum(sums, axis=0)
         if not n_rows:
@@ -64,30 +63,27 @@ class Scorer:
         return float(log_likelihood), float(n_rows)
 
     def assigned(self, table: Table) -> Assigned:
-        parts = [(self.assign(rows), self.probabilities(rows)) for rows in self.chunks([table])]
+        parts = [(self.assign(own), self.probabilities(own)) for own in self.batches([table])]
         return Assigned(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 
-    def assign(self, rows: Rows, seed: int | None = None) -> NDArray[np.int64]:
+    def assign(self, batch: Batch, seed: int | None = None) -> NDArray[np.int64]:
         """The likeliest cluster of each row or, with a seed, a draw from its probabilities."""
         if self.model.n_components == 1:  # Pyro has nothing to enumerate, and loses the shape
-            return np.zeros(len(rows), dtype=np.int64)
+            return np.zeros(len(batch), dtype=np.int64)
         # The parameters are fixed at their estimates: a draw of them would make this random.
-        # A row's cluster doesn't depend on how often the row occurred.
-        once = rows.counted_once()
-        given = partial(self.model.sample_rows, *self.model.layout.split(self.theta), once)
+        given = partial(self.model.sample_rows, self.parameters, batch.counted_once)
         with isolated(seed or 0, self.device):
             z = infer_discrete(given, first_available_dim=-2, temperature=int(seed is not None))()
-        clusters: NDArray[np.int64] = z.reshape(len(rows)).cpu().numpy()
+        clusters: NDArray[np.int64] = z.reshape(len(batch)).cpu().numpy()
         return clusters
 
     def simulate(self, n_rows: int, seed: int) -> tuple[Tensor, Tensor]:
         """New rows [N, D] as level codes and numbers, and their components [N]."""
-        layout = self.model.layout
-        size = max(1, (1 << 22) // self.theta.shape[1])
-        given = poutine.trace(partial(self.model.sample_rows, *layout.split(self.theta), None))
+        size = max(1, _DRAWN_NUMBERS * self.model.n_components // sum(self.model.space.sizes))
+        given = poutine.trace(partial(self.model.sample_rows, self.parameters, None))
         with isolated(seed, self.device):
             sites: list[Any] = [
                 given.get_trace(min(size, n_rows - start)).nodes for start in range(0, n_rows, size)
             ]
         x, z = (torch.cat([nodes[name]["value"].cpu() for nodes in sites]) for name in "xz")
-        return x, z
+        return x.double(), z

@@ -1,34 +1,62 @@
-"""Fit one number of components by one method."""
+"""From data to models, and from a model to its fit."""
 
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 
-from mixzoo.inference.em import fit_em
-from mixzoo.inference.health import diagnose
-from mixzoo.inference.job import Job
+from mixzoo.data.errors import InputError
+from mixzoo.data.patterns import Patterns
+from mixzoo.data.schema import Schema
+from mixzoo.inference import thresholds
+from mixzoo.inference.execution.dataset import Dataset
+from mixzoo.inference.execution.monitor import Monitor
+from mixzoo.inference.execution.runtime import choose_device
+from mixzoo.inference.execution.workers import ALONE, Workers
+from mixzoo.inference.maximum_likelihood import fit_em
 from mixzoo.inference.result import Fit
-from mixzoo.inference.runtime import CPU
-from mixzoo.inference.settings import Method
-from mixzoo.inference.svi import fit_svi
+from mixzoo.inference.search.starts import Starts
+from mixzoo.inference.settings import Method, Settings
+from mixzoo.inference.variational import fit_svi
+from mixzoo.models.catalogue import Catalogue, models_for
+from mixzoo.models.mixture import MixtureModel
+
+
+@torch.inference_mode(False)  # the caller's, if any, would bar these tensors from gradients
+def prepare(
+    schema: Schema,
+    patterns: Patterns,
+    sizes: Sequence[int],
+    prior: Mapping[str, Any],
+    catalogue: Catalogue,
+    settings: Settings,
+    workers: Workers = ALONE,
+) -> tuple[dict[int, MixtureModel], Dataset]:
+    """A model for each number of components, and the data that all of them share."""
+    device = choose_device(settings.device, patterns.n_patterns * len(schema.columns))
+    models = models_for(schema, patterns, sorted(set(sizes)), prior, catalogue, device)
+    feature_map = models[max(sizes)].feature_map(patterns)
+    for family, form in zip(feature_map.families, feature_map.family_forms, strict=True):
+        if not family.has_closed_forms and form.n_features > thresholds.MOST_TABULATED:
+            raise InputError(
+                f"the {family.name} columns have {form.n_features:,} distinct values, past the "
+                f"limit of {thresholds.MOST_TABULATED:,}; round them, or give the family closed forms"
+            )
+    return models, Dataset(feature_map, patterns, workers, settings.memory_mb << 20, max(sizes))
 
 
 @torch.inference_mode(False)
-def fit(job: Job, method: Method, n_components: int) -> Fit:
+def fit(
+    method: Method,
+    model: MixtureModel,
+    schema: Schema,
+    data: Dataset,
+    settings: Settings,
+    monitor: Monitor,
+) -> Fit:
     began = time.perf_counter()
-    model = job.model(n_components).to(CPU)
-    found = (fit_svi if method == "svi" else fit_em)(job, n_components)
-    order = found.theta[:, 0].argsort(descending=True, stable=True)
-    outcome = replace(
-        found,
-        theta=found.theta[order].cpu(),
-        path=found.path[:, order].cpu(),
-        phi=None if found.phi is None else found.phi[order].cpu(),
-        records={key: values.cpu() for key, values in found.records.items()},
-    )
-    seconds = time.perf_counter() - began
-    result = Fit(method, job.schema, model, outcome, job.patterns.n_rows, seconds, str(job.device))
-    result.patterns = job.patterns
-    result.warnings = diagnose(result, job.settings)
-    return result
+    starts = Starts(model, schema, data, settings)
+    found = (fit_svi if method == "svi" else fit_em)(starts, settings, monitor)
+    return replace(found.on_cpu(), seconds=time.perf_counter() - began)

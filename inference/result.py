@@ -1,11 +1,13 @@
-"""A fitted mixture: what either method found, on the CPU, with components by falling weight."""
+"""A fitted mixture: what either method found."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -13,47 +15,48 @@ from mixzoo.data.errors import InputError, suggestion
 from mixzoo.data.patterns import Patterns
 from mixzoo.data.schema import Schema
 from mixzoo.data.table import Column
-from mixzoo.guides.posterior import Posterior
+from mixzoo.inference.execution.runtime import CPU
 from mixzoo.inference.settings import Method
-from mixzoo.models.layout import Layout
+from mixzoo.models.families.base import Family
 from mixzoo.models.mixture import MixtureModel
+from mixzoo.models.spaces import Parameters, unstacked
+
+SHARES = "weights"  # the key of the components' shares among the intervals
 
 
-@dataclass(frozen=True)
-class Outcome:
-    theta: Tensor  # [K, P]
-    log_likelihood: float
-    converged: bool
-    n_starts: int
-    n_best: int
-    path: Tensor  # [T, K, P], the parameters at ``path_steps``; only the weights if P is huge
-    records: dict[str, Tensor]  # each [steps]
-    phi: Tensor | None = None  # [K, Q]
-    elbo: float | None = None
-    path_steps: list[int] | None = None  # None for every step
-
-
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Fit:
     method: Method
     schema: Schema
     model: MixtureModel
-    outcome: Outcome
+    parameters: Parameters  # the estimates
+    log_likelihood: float
     n_rows: int
-    seconds: float
-    device: str
-    warnings: list[str] = field(default_factory=list)
+    converged: bool
+    n_starts: int
+    n_best: int  # the starts that found the best optimum
+    records: Mapping[str, Tensor]  # the history, each [steps + 1]
+    path: Parameters  # the estimates at ``path_steps``; of a huge model, only the first ones
+    device: str  # where it was fitted
+    path_steps: list[int] | None = None  # None for every step
+    posterior: Parameters | None = None  # the guide's parameters
+    elbo: float | None = None
+    sizes: tuple[float, ...] = ()  # each component's expected number of rows
+    seconds: float = 0.0
+    warnings: tuple[Warning, ...] = ()
+    intervals: Parameters | None = None  # each parameter's sd, lower and upper end [3, ...]
     patterns: Patterns | None = None  # the training data, which a saved model leaves behind
-    intervals: NDArray[np.float64] | None = None  # [3, K, P]: sd, lower and upper, once computed
-    memo: dict[str, Any] = field(default_factory=dict, init=False)  # what follows from the data
+    cache: dict[str, Any] = field(default_factory=dict, repr=False)  # of what follows from those
 
-    @property
-    def layout(self) -> Layout:
-        return self.model.layout
+    def on_cpu(self) -> "Fit":
+        named = {key: getattr(self, key) for key in ("parameters", "records", "path", "posterior")}
+        moved: dict[str, Any] = {
+            k: {n: v.cpu() for n, v in own.items()} for k, own in named.items() if own
+        }
+        return replace(self, model=self.model.to(CPU), **moved)
 
-    @property
-    def theta(self) -> Tensor:
-        return self.outcome.theta
+    def with_rows(self, patterns: Patterns) -> "Fit":
+        return replace(self, patterns=patterns, cache={})
 
     @property
     def n_components(self) -> int:
@@ -61,19 +64,23 @@ class Fit:
 
     @property
     def n_parameters(self) -> int:
-        return self.layout.n_parameters(self.n_components)
+        return self.model.n_parameters
 
     @property
     def weights(self) -> NDArray[np.float64]:
-        return self.theta[:, 0].numpy().copy()
+        return self.model.shares(self.parameters).numpy().copy()
 
     @property
     def n_steps(self) -> int:
-        return len(next(iter(self.outcome.records.values()))) - 1
+        return len(next(iter(self.records.values()))) - 1
 
     @property
-    def path_steps(self) -> list[int]:
-        return self.outcome.path_steps or list(range(len(self.outcome.path)))
+    def recorded_steps(self) -> list[int]:
+        return self.path_steps or list(range(self.n_steps + 1))
+
+    @property
+    def has_whole_path(self) -> bool:
+        return self.path.keys() == self.parameters.keys()
 
     def training_data(self) -> Patterns:
         if self.patterns is None:
@@ -86,61 +93,82 @@ class Fit:
             raise InputError(f"the model has no column {name!r}; {suggestion(name, self._places)}")
         return self._places[name]
 
-    def column(self, name: str) -> Column:
-        block, index = self.place(name)
-        return self.schema.groups[block][index]
-
-    def level_probabilities(self, name: str) -> NDArray[np.float64]:
-        """The chance of each of an item's answers in each component [K, L]."""
-        block, index = self.place(name)
-        theta = self.layout.split(self.theta)[1][block][:, index]
-        return self.layout.families[block].level_probabilities(theta).numpy()
-
     @cached_property
     def _places(self) -> dict[str, tuple[int, int]]:
         groups = enumerate(self.schema.groups)
         return {c.name: (block, d) for block, group in groups for d, c in enumerate(group)}
 
-    def theta_at(self, step: int | None) -> Tensor:
-        """The parameters at a step, or at the last recorded step before it."""
+    def column(self, name: str) -> Column:
+        block, index = self.place(name)
+        return self.schema.groups[block][index]
+
+    def of_column(self, name: str, step: int | None = None) -> tuple[Family, Parameters]:
+        """A column's family, and its parameters [K, ...]."""
+        block, index = self.place(name)
+        family = self.model.families[block]
+        return family, {
+            key: own[:, index] for key, own in family.own(self.parameters_at(step)).items()
+        }
+
+    def level_probabilities(self, name: str) -> NDArray[np.float64]:
+        """The chance of each of an item's answers in each component [K, L]."""
+        family, own = self.of_column(name)
+        return family.level_probabilities(own).numpy()
+
+    def parameters_at(self, step: int | None) -> Parameters:
+        """The estimates at a step, or at the last recorded step before it."""
         if step is None:
-            return self.theta
+            return self.parameters
         if not -self.n_steps - 1 <= step <= self.n_steps:
             raise InputError(f"there is no step {step}: the fit took {self.n_steps}")
-        if self.outcome.path.shape[-1] < self.theta.shape[-1]:
+        if not self.has_whole_path:
             raise InputError("this model is too large for its parameters to be kept at each step")
-        place = np.searchsorted(self.path_steps, step % (self.n_steps + 1), side="right") - 1
-        return self.outcome.path[int(place)]
-
-    def posterior(self) -> dict[str, Tensor]:
-        assert self.outcome.phi is not None
-        return Posterior(self.layout, self.model.weight_concentration).named(self.outcome.phi)
+        place = np.searchsorted(self.recorded_steps, step % (self.n_steps + 1), side="right") - 1
+        return unstacked(self.path, int(place))
 
     def history(self) -> pd.DataFrame:
         """One row for the start and one after each step."""
-        table = pd.DataFrame({key: value.numpy() for key, value in self.outcome.records.items()})
+        table = pd.DataFrame({key: value.numpy() for key, value in self.records.items()})
         names = [f"weight_{k}" for k in range(self.n_components)]
-        weights = pd.DataFrame(self.outcome.path[..., 0].numpy(), self.path_steps, names)
+        weights = pd.DataFrame(self.model.shares(self.path).numpy(), self.recorded_steps, names)
         return table.join(weights).rename_axis("step")
 
     def parameter_table(self, step: int | None = None) -> pd.DataFrame:
         """One row for each parameter of each component, with its interval if there is one."""
-        theta = self.theta_at(step).numpy()
-        known = self.intervals if step is None else None
-        numbers = [theta, *(np.full((3, *theta.shape), np.nan) if known is None else known)]
-        slots = self._slots
-        table = slots.iloc[np.tile(np.arange(len(slots)), self.n_components)]
-        table.insert(0, "component", np.arange(self.n_components).repeat(len(slots)))
-        names = ("estimate", "sd", "lower", "upper")
-        values = {name: x[:, slots.index].ravel() for name, x in zip(names, numbers, strict=True)}
-        return table.reset_index(drop=True).assign(**values)
+        parameters, labels = self.parameters_at(step), self._labels
+        estimates = self._by_component({**parameters, SHARES: self.model.shares(parameters)})
+        rest = [np.full_like(estimates, np.nan)] * 3
+        if step is None and self.intervals is not None:
+            rest = [self._by_component(unstacked(self.intervals, side)) for side in range(3)]
+        table = labels.iloc[np.tile(np.arange(len(labels)), self.n_components)]
+        table.insert(0, "component", np.arange(self.n_components).repeat(len(labels)))
+        named = zip(("estimate", "sd", "lower", "upper"), [estimates, *rest], strict=True)
+        return table.reset_index(drop=True).assign(
+            **{k: x[:, labels.index].ravel() for k, x in named}
+        )
+
+    def _by_component(self, numbers: Parameters) -> NDArray[np.float64]:
+        """A row for each component: its weight, and then its numbers column by column."""
+        pieces = [numbers[SHARES][:, None]]
+        for family in self.model.families:
+            own = [
+                x.reshape(self.n_components, family.n_columns, -1)
+                for x in family.own(numbers).values()
+            ]
+            pieces.append(torch.cat(own, dim=-1).flatten(1))
+        return torch.cat(pieces, dim=1).numpy()
 
     @cached_property
-    def _slots(self) -> pd.DataFrame:
-        """What each of the P numbers is, in the user's order of columns, indexed by its place."""
-        slots: list[tuple[str | None, str, str | None]] = [(None, "weight", None)]
-        for family, group in zip(self.layout.families, self.schema.groups, strict=True):
-            slots += [(c.name, *slot) for c in group for slot in family.slots(c.levels)]
-        rank = {column.name: place for place, column in enumerate(self.schema.columns)}
-        order = np.argsort([rank.get(slot[0], -1) for slot in slots], kind="stable")  # type: ignore[arg-type]
-        return pd.DataFrame(slots, columns=["column", "parameter", "level"]).iloc[order]
+    def _labels(self) -> pd.DataFrame:
+        """What each of a component's numbers is, in the user's order, indexed by its place."""
+        labels: list[tuple[str | None, str, str | None]] = [(None, "weight", None)]
+        for family, group in zip(self.model.families, self.schema.groups, strict=True):
+            labels += [
+                (column.name, name, level)
+                for column in group
+                for name in family.priors
+                for level in family.level_names(name, column.levels)
+            ]
+        rank: dict[str | None, int] = {own.name: n for n, own in enumerate(self.schema.columns)}
+        order = np.argsort([rank.get(label[0], -1) for label in labels], kind="stable")
+        return pd.DataFrame(labels, columns=["column", "parameter", "level"]).iloc[order]

@@ -9,12 +9,12 @@ from mixzoo.data.options import Positive, Section, as_list
 Method = Literal["svi", "em"]
 Beta = Annotated[float, Field(ge=0, lt=1)]
 MAX_COMPONENTS = 1000
-MAX_PARAMETERS = 20_000_000
 Components = Annotated[int, Field(ge=1, le=MAX_COMPONENTS)]
 DEFAULT_COMPONENTS = 2
 
 
 class Settings(Section):
+    seed: Annotated[int, Field(ge=0, lt=2**62)] = 0
     n_init: Annotated[int, Field(ge=1, le=100_000)] | Literal["auto"] = "auto"
     init: Annotated[list[dict[str, Any]], BeforeValidator(as_list)] | None = None
     n_steps: NonNegativeInt | None = None

@@ -11,11 +11,11 @@ if not (Path(__file__).parent / "models").is_dir():
     __path__.append(str(Path(__file__).parent.parent))
 
 if TYPE_CHECKING:
-    from mixzoo.analysis import compare, pyro_pair, select
+    from mixzoo.analysis.health import FitWarning
+    from mixzoo.commands.inspection import inspect
     from mixzoo.data.errors import DataWarning, InputError
     from mixzoo.estimator import Mixture, load
-    from mixzoo.inference.health import FitWarning
-    from mixzoo.inspection import inspect
+    from mixzoo.functions import compare, fit_pyro, pyro_pair, select
 
 __all__ = [
     "DataWarning",
@@ -23,6 +23,7 @@ __all__ = [
     "InputError",
     "Mixture",
     "compare",
+    "fit_pyro",
     "inspect",
     "load",
     "pyro_pair",
@@ -31,19 +32,27 @@ __all__ = [
 
 _HOMES = {
     "DataWarning": "data.errors",
-    "FitWarning": "inference.health",
+    "FitWarning": "analysis.health",
     "InputError": "data.errors",
     "Mixture": "estimator",
-    "compare": "analysis",
-    "inspect": "inspection",
+    "compare": "functions",
+    "fit_pyro": "functions",
+    "inspect": "commands.inspection",
     "load": "estimator",
-    "pyro_pair": "analysis",
-    "select": "analysis",
+    "pyro_pair": "functions",
+    "select": "functions",
 }
+_PACKAGES = ("data", "guides", "models", "report")
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that ``--help`` doesn't wait for PyTorch."""
+    if name in _PACKAGES:
+        return import_module(f"mixzoo.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'mixzoo' has no attribute {name!r}")
     return getattr(import_module(f"mixzoo.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_PACKAGES, "__version__"]

@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from mixzoo import __version__
 
@@ -77,6 +77,14 @@ def build_parser() -> argparse.ArgumentParser:
             help="set a config key, such as data.encoding=cp1252; may be repeated",
         )
         command.add_argument(
+            "--families",
+            action="append",
+            default=[],
+            type=Path,
+            metavar="FILE.py",
+            help="run this Python file, and use the families that it defines; may be repeated",
+        )
+        command.add_argument(
             "--overwrite", action="store_true", help="replace what mixzoo wrote there before"
         )
     return parser
@@ -128,10 +136,18 @@ def _config(given: argparse.Namespace) -> tuple["Config", Path | None]:
     return config, config_path(given.config) if given.config else None
 
 
-def _inspect(given: argparse.Namespace) -> None:
-    from mixzoo.inspection import show_plan
+def _families(given: argparse.Namespace) -> list[Any]:
+    if not given.families:
+        return []
+    from mixzoo.own_families import families_in
 
-    show_plan(*_config(given), given.out, given.overwrite)
+    return families_in(given.families)
+
+
+def _inspect(given: argparse.Namespace) -> None:
+    from mixzoo.commands.inspection import show_plan
+
+    show_plan(*_config(given), given.out, given.overwrite, _families(given))
 
 
 def _train(given: argparse.Namespace) -> None:
@@ -139,14 +155,22 @@ def _train(given: argparse.Namespace) -> None:
     stem = Path(given.config or config.data.path or config.data.dataset or "").stem
     name = re.sub(r"[^\w.-]+", "_", stem).strip("_.") or "run"
 
-    from mixzoo.training import train
+    from mixzoo.commands.training import train
 
-    train(config, config_file, name, given.out, given.overwrite, given.resume)
+    train(config, config_file, name, given.out, given.overwrite, given.resume, _families(given))
 
 
 def _predict(given: argparse.Namespace) -> None:
+    from mixzoo.commands.prediction import predict
     from mixzoo.config import parse_setting
-    from mixzoo.prediction import predict
 
     overrides = [parse_setting(text) for text in given.set]
-    predict(given.model, given.data, given.out, given.method, overrides, given.overwrite)
+    predict(
+        given.model,
+        given.data,
+        given.out,
+        given.method,
+        overrides,
+        given.overwrite,
+        _families(given),
+    )

@@ -44,7 +44,6 @@ class ModelOptions(Section):
 
 class InferenceOptions(Settings):
     methods: Annotated[list[Method], BeforeValidator(as_list), Field(min_length=1)] = ["svi", "em"]
-    seed: Annotated[int, Field(ge=0, lt=2**62)] = 0
     checkpoint_seconds: NonNegativeFloat = 10.0
 
 

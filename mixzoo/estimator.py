@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,20 +14,30 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from torch import Tensor
 
 from mixzoo import saved
+from mixzoo.analysis import intervals
+from mixzoo.analysis.checks import Checks
+from mixzoo.analysis.criteria import information_criteria
+from mixzoo.analysis.health import FitWarning, NotConverged, diagnosed, unused_prior
+from mixzoo.analysis.predictive import posterior_of
 from mixzoo.config import ModelOptions, set_key, validated
 from mixzoo.data.errors import DataWarning, InputError, Note, merged
 from mixzoo.data.options import DataOptions
 from mixzoo.data.patterns import Patterns
+from mixzoo.data.schema import Schema
 from mixzoo.data.source import Source
-from mixzoo.data.table import Rounding, Table
-from mixzoo.inference import fitting, intervals
+from mixzoo.data.table import Rounding, Table, concatenate
+from mixzoo.guides.mixture import MixtureGuide
+from mixzoo.inference import fitting
 from mixzoo.inference.assignment import Scorer
-from mixzoo.inference.checks import Checks
-from mixzoo.inference.criteria import information_criteria
-from mixzoo.inference.health import NOT_CONVERGED, FitWarning
-from mixzoo.inference.job import Job
+from mixzoo.inference.execution.dataset import Dataset
+from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.result import Fit
 from mixzoo.inference.settings import DEFAULT_COMPONENTS, DEFAULTS, Method, Settings
+from mixzoo.models.batch import Batch
+from mixzoo.models.catalogue import with_own
+from mixzoo.models.families.base import Family
+from mixzoo.models.mixture import MixtureModel
+from mixzoo.own_families import FamilyChoice, by_class, by_name, kinds_of
 
 RandomState = int | np.random.Generator | np.random.RandomState | None
 # These describe the training file alone.
@@ -43,12 +52,14 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
 
     Parameters
     ----------
-    family : "bernoulli", "categorical", "poisson", "negative_binomial" or "gaussian", or a
-        mapping from columns to these. Where none is given, one is chosen from the values.
+    family : "bernoulli", "categorical", "poisson", "negative_binomial", "gaussian" or a
+        subclass of ``Family``; or a mapping from columns to these. Where none is given, one is
+        chosen from the values.
     n_components : the number of clusters, K.
     method : "svi" or "em".
     random_state : a seed. Without one, each fit has other starts.
-    prior : such as ``{"weights": 2.0, "bernoulli": {"alpha": 0.5, "beta": 0.5}}``.
+    prior : such as ``{"weights": 2.0, "bernoulli": {"alpha": 0.5, "beta": 0.5}}``. A Pyro
+        distribution may stand under a parameter's name.
     columns, missing, rounding : as in the ``data`` section of a config; ``data_options`` takes
         any of its other keys.
 
@@ -57,7 +68,7 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        family: str | Mapping[str, str] | None = None,
+        family: FamilyChoice = None,
         n_components: int = DEFAULT_COMPONENTS,
         *,
         method: Method = "svi",
@@ -111,35 +122,47 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError(f"method can't be {self.method!r}: it is 'svi' or 'em'")
         if not isinstance(self.n_components, int | np.integer):
             raise InputError("n_components must be one whole number; mixzoo.select tries several")
-        job, _, sizes = self.prepare(X, sample_weight, [self.n_components])
-        self.result_ = fitting.fit(job, self.method, sizes[0])
-        warn_of(self.result_.warnings)
+        settings, source = self.fit_settings(), self.training_source(X, sample_weight)
+        schema, models, data = self.prepare(source, [self.n_components], settings)
+        model, monitor = models[self.n_components], Monitor(settings.progress)
+        self.result_ = diagnosed(
+            fitting.fit(self.method, model, schema, data, settings, monitor), settings
+        )
+        warn_of([*unused_prior(model, self.prior, [self.method]), *self.result_.warnings])
         return self
 
-    def prepare(self, X: Any, sample_weight: Any, sizes: Any) -> tuple[Job, Source, list[int]]:
-        """Check the settings, and read the data for fits with these numbers of components."""
-        given = {name: getattr(self, name) for name in Settings.model_fields}
-        settings = validated(Settings, given | {"device": str(self.device)})
-        model = {"family": self.family, "n_components": sizes, "prior": self.prior or {}}
+    def fit_settings(self) -> Settings:
+        given = {name: getattr(self, name) for name in Settings.model_fields.keys() - {"seed"}}
+        return validated(
+            Settings, given | {"device": str(self.device), "seed": seed_from(self.random_state)}
+        )
+
+    def training_source(self, X: Any, sample_weight: Any = None) -> Source:
+        return Source(X, self._data_options(), sample_weight)
+
+    def prepare(
+        self, source: Source, sizes: Any, settings: Settings
+    ) -> tuple[Schema, dict[int, MixtureModel], Dataset]:
+        """Read the data, and build a model for each of these numbers of components."""
+        family, catalogue = by_name(self.family)
+        model = {"family": family, "n_components": sizes, "prior": self.prior or {}}
         options = validated(ModelOptions, model)
-        source = Source(X, self._data_options(), sample_weight)
-        plan = source.plan(options.family)
+        plan = source.plan(options.family, kinds=kinds_of(catalogue))
         warn_of_data(plan.remarks)
-        schema = plan.schema
-        patterns = Patterns(source.tables(schema), settings.memory_mb << 20)
-        seed, largest = _seed(self.random_state), max(options.n_components)
-        job = Job(schema, patterns, options.prior, settings, seed, largest)
-        return job, source, options.n_components
+        patterns = Patterns(source.tables(plan.schema), settings.memory_mb << 20)
+        return plan.schema, *fitting.prepare(
+            plan.schema, patterns, options.n_components, options.prior, catalogue, settings
+        )
 
     def predict(
         self, X: Any, sample: bool = False, random_state: RandomState = None
     ) -> NDArray[np.int64]:
         """Each row's likeliest cluster or, with ``sample``, a draw from its probabilities."""
         scorer = Scorer(self._result)
-        rng = np.random.default_rng(self._seed_of_draws(random_state))
-        chunks = scorer.chunks(self._tables(X))
+        rng = np.random.default_rng(self._seed_of_draws(random_state)) if sample else None
+        batches = scorer.batches(self._tables(X))
         return np.concatenate(
-            [scorer.assign(rows, _seed(rng) if sample else None) for rows in chunks]
+            [scorer.assign(own, seed_from(rng) if rng else None) for own in batches]
         )
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> NDArray[np.int64]:
@@ -148,14 +171,14 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         scorer = Scorer(self._result)
         return np.concatenate(
-            [scorer.probabilities(rows) for rows in scorer.chunks(self._tables(X))]
+            [scorer.probabilities(rows) for rows in scorer.batches(self._tables(X))]
         )
 
     def score_samples(self, X: Any) -> NDArray[np.float64]:
         """The log-likelihood of each row."""
         scorer = Scorer(self._result)
         return np.concatenate(
-            [scorer.log_likelihoods(rows) for rows in scorer.chunks(self._tables(X))]
+            [scorer.log_likelihoods(rows) for rows in scorer.batches(self._tables(X))]
         )
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -182,16 +205,16 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, with its intervals unless those would take long."""
-        fit = self._result
         saved.refuse_to_replace(Path(path))
-        if fit.patterns is not None and intervals.is_routine(fit):
-            intervals.add_intervals(fit)
-        saved.write_model(Path(path), fit, self.settings_to_save())
+        if self._result.patterns is not None and intervals.is_routine(self._result):
+            self.result_ = intervals.with_intervals(self._result)
+        saved.write_model(Path(path), self._result, self.settings_to_save())
 
     def settings_to_save(self) -> dict[str, Any]:
         options = {k: v for k, v in (self.data_options or {}).items() if k not in _NOT_FOR_NEW_DATA}
         seed = self.random_state if isinstance(self.random_state, int | np.integer) else None
         changed = {
+            "family": by_name(self.family)[0],
             "random_state": seed,
             "device": str(self.device),
             "data_options": options or None,
@@ -206,11 +229,11 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
     @property
     def log_likelihood_(self) -> float:
         """The total, at the maximum (EM) or at the posterior mean (SVI)."""
-        return self._result.outcome.log_likelihood
+        return self._result.log_likelihood
 
     @property
     def elbo_(self) -> float | None:
-        return self._result.outcome.elbo
+        return self._result.elbo
 
     @property
     def n_parameters_(self) -> int:
@@ -218,7 +241,7 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
 
     @property
     def converged_(self) -> bool:
-        return self._result.outcome.converged
+        return self._result.converged
 
     @property
     def n_iter_(self) -> int:
@@ -242,13 +265,12 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
     @property
     def parameters_(self) -> pd.DataFrame:
         """Every estimate with its SD and 95% interval, which are computed on first use."""
-        fit = self._result
-        if fit.patterns is not None:
+        if self._result.patterns is not None:
             try:
-                intervals.add_intervals(fit)
+                self.result_ = intervals.with_intervals(self._result)
             except InputError as limit:
                 warnings.warn(f"{limit}, so they are left empty", FitWarning, stacklevel=2)
-        return fit.parameter_table()
+        return self._result.parameter_table()
 
     def parameters_at(self, step: int = -1) -> pd.DataFrame:
         """The estimates after a step, without intervals. Step 0 is the start."""
@@ -257,9 +279,23 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
     @property
     def posterior_(self) -> dict[str, Tensor]:
         """The guide's parameters, under their names in Pyro's store."""
-        if self._result.method != "svi":
+        if self._result.posterior is None:
             raise AttributeError("only a fit by SVI has a posterior_")
-        return self._result.posterior()
+        return {name: value.clone() for name, value in self._result.posterior.items()}
+
+    @property
+    def pyro_model_(self) -> MixtureModel:
+        """The plain Pyro model, with the priors of this fit. It takes :meth:`pyro_rows`."""
+        return self._result.model.to(fast=False)
+
+    @property
+    def pyro_guide_(self) -> MixtureGuide:
+        """A new guide at the fitted posterior or, after EM, at what its responsibilities imply."""
+        return MixtureGuide(self.pyro_model_, posterior_of(self._result))
+
+    def pyro_rows(self, X: Any, sample_weight: Any = None) -> Batch:
+        """The rows as ``pyro_model_`` and ``pyro_guide_`` take them."""
+        return self._result.model.encode(concatenate(list(self._tables(X, sample_weight))))
 
     @property
     def history_(self) -> pd.DataFrame:
@@ -268,7 +304,7 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
     @property
     def checks_(self) -> Checks:
         """``goodness``, ``bivariate_residuals``, ``classification`` and ``predictive``."""
-        checks: Checks = self._result.memo.setdefault("checks", Checks(self._result))
+        checks: Checks = self._result.cache.setdefault("checks", Checks(self._result))
         return checks
 
     def source(
@@ -289,7 +325,7 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
         """The fit with these rows in place of the training data, for figures."""
         if X is None:
             return self._result
-        return replace(self._result, patterns=Patterns(self._tables(X)))
+        return self._result.with_rows(Patterns(self._tables(X)))
 
     @property
     def _result(self) -> Fit:
@@ -309,7 +345,7 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
         return information_criteria(total, self.n_parameters_, n_rows)
 
     def _seed_of_draws(self, random_state: RandomState) -> int:
-        return _seed(self.random_state if random_state is None else random_state)
+        return seed_from(self.random_state if random_state is None else random_state)
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         return {"text/plain": repr(self), "text/html": self._repr_html_()}
@@ -325,16 +361,23 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
 
-def load(path: str | os.PathLike[str], method: Method | None = None) -> Mixture:
-    """Open a saved model, or the selected model of a run's folder."""
-    file = Path(path)
+def load(
+    path: str | os.PathLike[str],
+    method: Method | None = None,
+    families: Iterable[type[Family]] = (),
+) -> Mixture:
+    """Open a saved model, or the selected model of a run's folder.
+
+    ``families`` are those of your own that it uses, for the file holds no code.
+    """
+    file, catalogue = Path(path), with_own(families)
     if file.is_dir():
         models = [
             file / f"{name}{saved.SUFFIX}" for name in ([method] if method else ["em", "svi"])
         ]
         file = next((model for model in models if model.is_file()), models[0])
-    fit, settings = saved.read_model(file)
-    model = Mixture(**settings)
+    fit, settings = saved.read_model(file, catalogue)
+    model = Mixture(**settings | {"family": by_class(settings["family"], catalogue)})
     model.result_ = fit
     return model
 
@@ -344,13 +387,13 @@ def warn_of_data(notes: Iterable[Note]) -> None:
         warnings.warn(note, DataWarning, stacklevel=4)
 
 
-def warn_of(problems: Sequence[str]) -> None:
+def warn_of(problems: Iterable[Warning]) -> None:
     for problem in problems:
-        category = ConvergenceWarning if NOT_CONVERGED in problem else FitWarning
-        warnings.warn(problem, category, stacklevel=3)
+        own = ConvergenceWarning(*problem.args) if isinstance(problem, NotConverged) else problem
+        warnings.warn(own, stacklevel=3)
 
 
-def _seed(state: RandomState) -> int:
+def seed_from(state: RandomState) -> int:
     if isinstance(state, np.random.RandomState):
         return int(state.randint(2**31))
     if state is None or isinstance(state, np.random.Generator):

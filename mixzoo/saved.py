@@ -6,49 +6,69 @@ Loading it runs no code. It holds no rows of the training data.
 import json
 import zipfile
 import zlib
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch.distributions import Distribution
 
+from mixzoo.analysis.health import FitWarning
 from mixzoo.data.errors import InputError
 from mixzoo.data.readers.files import checked_members
 from mixzoo.data.schema import Schema
 from mixzoo.data.scratch import staged
 from mixzoo.data.table import Column
-from mixzoo.guides.posterior import Posterior
-from mixzoo.inference.result import Fit, Outcome
-from mixzoo.models import FAMILIES, MixtureModel
+from mixzoo.guides.mean_field import MeanField
+from mixzoo.inference.result import Fit
+from mixzoo.migrations import MIGRATIONS
+from mixzoo.models.catalogue import Catalogue
+from mixzoo.models.membership.weights import Weights
+from mixzoo.models.mixture import MixtureModel
+from mixzoo.models.priors import to_data
+from mixzoo.models.spaces import Parameters, Space
 
-FORMAT_VERSION = 2  # 2 tells more of each column; what 1 leaves out has a default in Column
+FORMAT_VERSION = 2
 SUFFIX = ".mixzoo"
-_TENSORS = ("theta", "path", "phi")
+_NAMED_ARRAYS = ("parameters", "records", "path", "posterior", "intervals")
+_FACTS = (
+    *("method", "log_likelihood", "elbo", "n_rows", "sizes", "converged", "n_starts", "n_best"),
+    *("path_steps", "seconds", "device"),
+)
 
 
 def write_model(path: Path, fit: Fit, settings: dict[str, Any]) -> None:
     """``settings`` are the estimator's own parameters."""
-    outcome = {field.name: getattr(fit.outcome, field.name) for field in fields(Outcome)}
-    arrays = {name: outcome.pop(name) for name in _TENSORS} | {"intervals": fit.intervals}
-    records = outcome.pop("records")
-    arrays["records"] = torch.stack(list(records.values()))
-    for index, family in enumerate(fit.layout.families):
+    arrays = {
+        f"{group}/{name}": value
+        for group in _NAMED_ARRAYS
+        for name, value in (getattr(fit, group) or {}).items()
+    }
+    for index, family in enumerate(fit.model.families):
         arrays |= {f"family{index}.{key}": value for key, value in family.constants.items()}
     description = {
         "format": "mixzoo",
         "version": FORMAT_VERSION,
         "settings": settings,
         "schema": asdict(fit.schema),
-        "outcome": outcome,
-        "records": list(records),
-        "weight_concentration": float(fit.model.weight_concentration[0]),
-        "fit": {k: getattr(fit, k) for k in ("method", "n_rows", "seconds", "device", "warnings")},
+        "fit": {key: getattr(fit, key) for key in _FACTS}
+        | {"warnings": list(map(str, fit.warnings))},
+        "weights": fit.model.membership.priors["weights"],
+        "priors": [family.replaced for family in fit.model.families],
     }
     text = json.dumps(description, default=_plain).encode()
-    present: dict[str, Any] = {k: np.asarray(v) for k, v in arrays.items() if v is not None}
+    numbers: dict[str, Any] = {key: value.numpy() for key, value in arrays.items()}
     with staged(path) as draft, draft.open("wb") as file:
-        np.savez(file, description=np.frombuffer(text, np.uint8), **present)
+        np.savez(file, description=np.frombuffer(text, np.uint8), **numbers)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Distribution):
+        return to_data(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return str(value) if isinstance(value, Path) else list(value)
 
 
 def refuse_to_replace(path: Path) -> None:
@@ -58,13 +78,7 @@ def refuse_to_replace(path: Path) -> None:
         raise InputError(f"{path} exists and is not a saved model; choose another name")
 
 
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    return str(value) if isinstance(value, Path) else list(value)
-
-
-def read_model(path: Path) -> tuple[Fit, dict[str, Any]]:
+def read_model(path: Path, catalogue: Catalogue) -> tuple[Fit, dict[str, Any]]:
     if not path.is_file():
         raise InputError(f"there is no saved model at {path}")
     checked_members(path, str(path))
@@ -72,12 +86,14 @@ def read_model(path: Path) -> tuple[Fit, dict[str, Any]]:
         with np.load(path, allow_pickle=False) as archive:
             arrays = dict(archive)
         description = json.loads(arrays.pop("description").tobytes())
-        if description["version"] > FORMAT_VERSION:
+        if (version := description["version"]) > FORMAT_VERSION:
             raise InputError(
-                f"{path} has format version {description['version']}, and this mixzoo reads up "
-                f"to {FORMAT_VERSION}; upgrade mixzoo"
+                f"{path} has format version {version}, and this mixzoo reads up to "
+                f"{FORMAT_VERSION}; upgrade mixzoo"
             )
-        fit = _fit_from(description, arrays)
+        for earlier in range(version, FORMAT_VERSION):
+            description, arrays = MIGRATIONS[earlier](description, arrays)
+        fit = _fit_from(description, arrays, catalogue)
         if problem := _impossible(fit):
             raise InputError(f"{path} is damaged: {problem}")
         return fit, dict(description["settings"])
@@ -97,54 +113,63 @@ def read_model(path: Path) -> tuple[Fit, dict[str, Any]]:
         raise InputError(f"{path} is damaged, or is not a saved mixzoo model") from error
 
 
-def _fit_from(description: dict[str, Any], arrays: dict[str, Any]) -> Fit:
+def _fit_from(description: dict[str, Any], arrays: dict[str, Any], catalogue: Catalogue) -> Fit:
     def frozen(entries: dict[str, Any]) -> dict[str, Any]:
         return {k: tuple(v) if isinstance(v, list) else v for k, v in entries.items()}
 
+    def under(prefix: str) -> dict[str, Any]:
+        return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
+
     columns = tuple(Column(**frozen(column)) for column in description["schema"]["columns"])
-    schema = Schema(**frozen(description["schema"] | {"columns": columns}))
-    families = []
-    for index, group in enumerate(schema.groups):
-        family = FAMILIES[group[0].family]
-        constants = {key: arrays[f"family{index}.{key}"] for key in family.defaults}
-        families.append(family(len(group), len(group[0].levels), **constants))
-    tensors: dict[str, Any] = {
-        name: torch.from_numpy(arrays[name]) for name in _TENSORS if name in arrays
+    schema, families = Schema(**frozen(description["schema"] | {"columns": columns})), []
+    for index, (group, priors) in enumerate(zip(schema.groups, description["priors"], strict=True)):
+        if (name := group[0].family) not in catalogue:
+            raise InputError(
+                f"the model has your own family {name!r}, whose code is not saved with it; pass "
+                "its class to load in families=, or its file to the command in --families"
+            )
+        names, n_levels = [column.name for column in group], len(group[0].levels)
+        families.append(
+            catalogue[name](len(group), n_levels, "cpu", names, priors, under(f"family{index}."))
+        )
+    named: dict[str, Any] = {
+        group: {name: torch.from_numpy(value) for name, value in under(f"{group}/").items()} or None
+        for group in _NAMED_ARRAYS
     }
-    records = dict(zip(description["records"], torch.from_numpy(arrays["records"]), strict=True))
-    outcome = Outcome(records=records, **tensors, **description["outcome"])
-    model = MixtureModel(families, len(outcome.theta), description["weight_concentration"])
-    return Fit(
-        schema=schema,
-        model=model,
-        outcome=outcome,
-        intervals=arrays.get("intervals"),
-        **description["fit"],
-    )
+    size, facts = len(named["parameters"]["weights"]), description["fit"]
+    model = MixtureModel(families, size, Weights(size, description["weights"]), fast=True)
+    facts |= {
+        "warnings": tuple(map(FitWarning, facts["warnings"])),
+        "sizes": tuple(facts.get("sizes", ())),
+    }
+    return Fit(schema=schema, model=model, **named, **facts)
 
 
 def _impossible(fit: Fit) -> str | None:
     """What no fit could have given, if the model holds any such thing."""
-    theta, phi, layout = fit.theta, fit.outcome.phi, fit.layout
-    if not _within(theta, layout.bounds):
+    space, parameters = fit.model.space, fit.parameters
+    if not _has_shapes(parameters, space):
+        return "its parameters are not those of its families, unless one of yours has changed"
+    if not space.contains(parameters):
         return "a parameter is outside its range"
-    if abs(theta[:, 0].sum() - 1) > 1e-5:
-        return f"its weights add up to {theta[:, 0].sum():g}"
-    if not torch.allclose(layout.project(theta), theta, rtol=1e-4):
+    if abs(fit.weights.sum() - 1) > 1e-5:
+        return f"its weights add up to {fit.weights.sum():g}"
+    projected = space.flatten(fit.model.project(parameters))
+    if not torch.allclose(projected, space.flatten(parameters), rtol=1e-4):
         return "its probabilities don't add up to 1, or a variance is too small"
-    if (phi is None) != (fit.method == "em"):
+    if (fit.posterior is None) != (fit.method == "em"):
         return "its posterior doesn't go with its method"
-    if phi is not None:
-        lower, upper = Posterior(layout, fit.model.weight_concentration).bounds
-        if not (len(phi) == len(theta) and _within(phi, (lower, upper)) and (phi > lower).all()):
-            return "a parameter of its posterior is outside its range"
-    sd, lower, upper = np.zeros((3, *theta.shape)) if fit.intervals is None else fit.intervals
-    if sd.shape != theta.shape or (sd < 0).any() or (lower > upper).any():
-        return "its intervals are impossible"
-    if fit.n_rows < 1 or not np.isfinite(fit.outcome.log_likelihood):
+    if fit.posterior is not None:
+        own = MeanField(fit.model).space
+        if not (_has_shapes(fit.posterior, own) and own.contains(fit.posterior)):
+            return "its posterior is impossible under its priors"
+    for name, (sd, lower, upper) in (fit.intervals or {}).items():
+        if sd.shape != space.shapes[name] or (sd < 0).any() or (lower > upper).any():
+            return "its intervals are impossible"
+    if fit.n_rows < 1 or not np.isfinite(fit.log_likelihood):
         return "its number of rows or its log-likelihood is impossible"
     return None
 
 
-def _within(values: torch.Tensor, bounds: tuple[torch.Tensor, torch.Tensor]) -> bool:
-    return bool((values.isfinite() & (values >= bounds[0]) & (values <= bounds[1])).all())
+def _has_shapes(parameters: Parameters, space: Space) -> bool:
+    return {name: tuple(value.shape) for name, value in parameters.items()} == space.shapes

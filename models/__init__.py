@@ -1,21 +1,29 @@
-"""The families, and the Pyro model that mixes them."""
+"""The Pyro model of a mixture, and the parts that it is built from."""
 
-from mixzoo.models.bernoulli import Bernoulli
 from mixzoo.models.catalogue import FAMILIES
-from mixzoo.models.categorical import Categorical
-from mixzoo.models.family import Family
-from mixzoo.models.gaussian import Gaussian
+from mixzoo.models.families.base import ExponentialFamily, Family
+from mixzoo.models.families.bernoulli import Bernoulli
+from mixzoo.models.families.categorical import Categorical
+from mixzoo.models.families.gaussian import Gaussian
+from mixzoo.models.families.negative_binomial import NegativeBinomial
+from mixzoo.models.families.poisson import Poisson
+from mixzoo.models.membership.base import Membership
+from mixzoo.models.membership.weights import Weights
 from mixzoo.models.mixture import MixtureModel
-from mixzoo.models.negative_binomial import NegativeBinomial
-from mixzoo.models.poisson import Poisson
+from mixzoo.models.part import Natural, Statistics
 
 __all__ = [
     "FAMILIES",
     "Bernoulli",
     "Categorical",
+    "ExponentialFamily",
     "Family",
     "Gaussian",
+    "Membership",
     "MixtureModel",
+    "Natural",
     "NegativeBinomial",
     "Poisson",
+    "Statistics",
+    "Weights",
 ]

@@ -1,12 +1,110 @@
-"""The families by name."""
+"""The families by name, and the model for a data set."""
 
-from mixzoo.models.bernoulli import Bernoulli
-from mixzoo.models.categorical import Categorical
-from mixzoo.models.family import Family
-from mixzoo.models.gaussian import Gaussian
-from mixzoo.models.negative_binomial import NegativeBinomial
-from mixzoo.models.poisson import Poisson
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-FAMILIES: dict[str, type[Family]] = {
+import numpy as np
+import torch
+
+from mixzoo.data.errors import InputError, suggestion
+from mixzoo.data.patterns import Patterns
+from mixzoo.data.schema import Schema
+from mixzoo.data.table import Column
+from mixzoo.models.families.base import Family, Summary
+from mixzoo.models.families.bernoulli import Bernoulli
+from mixzoo.models.families.categorical import Categorical
+from mixzoo.models.families.gaussian import Gaussian
+from mixzoo.models.families.negative_binomial import NegativeBinomial
+from mixzoo.models.families.poisson import Poisson
+from mixzoo.models.membership.weights import Weights
+from mixzoo.models.mixture import MixtureModel
+from mixzoo.models.priors import is_distribution
+
+Catalogue = Mapping[str, type[Family]]
+FAMILIES: Catalogue = {
     family.name: family for family in (Bernoulli, Categorical, Poisson, NegativeBinomial, Gaussian)
 }
+MAX_PARAMETERS = 20_000_000
+_SUMMARY_ROWS = 4096
+
+
+def with_own(families: Iterable[Any]) -> Catalogue:
+    """The built-in families and the user's."""
+    catalogue = dict(FAMILIES)
+    for family in families:
+        if not (isinstance(family, type) and issubclass(family, Family)):
+            raise InputError(f"a family is a name or a subclass of Family, and not {family!r}")
+        if missing := sorted(getattr(family, "__abstractmethods__", ())):
+            raise InputError(f"the family {family.__name__} must define {' and '.join(missing)}")
+        if catalogue.setdefault(family.name, family) is not family:
+            raise InputError(f"two families are named {family.name!r}; give yours another name")
+    return catalogue
+
+
+@torch.inference_mode(False)  # the caller's, if any, would bar these tensors from gradients
+def models_for(
+    schema: Schema,
+    patterns: Patterns,
+    sizes: Sequence[int],
+    prior: Mapping[str, Any],
+    catalogue: Catalogue,
+    device: torch.device,
+) -> dict[int, MixtureModel]:
+    """A model for each number of components, on the scale of the data unless ``prior`` says."""
+    for key in prior.keys() - {"weights", *catalogue}:
+        raise InputError(f"model.prior has no {key!r}; {suggestion(key, ['weights', *catalogue])}")
+    families = []
+    for index, group in enumerate(schema.groups):
+        family, names = catalogue[group[0].family], [column.name for column in group]
+        calibrated = {} if group[0].levels else family.calibrate(_summary(patterns, index, names))
+        if not isinstance(settings := prior.get(family.name, {}), Mapping) or is_distribution(
+            settings
+        ):
+            raise InputError(f"model.prior.{family.name} takes its settings by name, as a mapping")
+        given = {key: _of_block(value, group, schema) for key, value in settings.items()}
+        families.append(family(len(group), len(group[0].levels), device, names, given, calibrated))
+    models = {
+        k: MixtureModel(families, k, Weights(k, prior.get("weights", 1.0), device), fast=True)
+        for k in sizes
+    }
+    largest = models[max(sizes)]
+    if largest.n_parameters > MAX_PARAMETERS:
+        raise InputError(
+            f"the model would have {largest.n_parameters:,} parameters, past the limit of "
+            f"{MAX_PARAMETERS:,}; use fewer components or columns"
+        )
+    if largest.n_components > patterns.n_rows:
+        raise InputError(
+            f"{largest.n_components} components need at least as many rows, "
+            f"and the data has {patterns.n_rows}"
+        )
+    return models
+
+
+def _of_block(value: Any, group: list[Column], schema: Schema) -> Any:
+    """From numbers for all of a family's columns, those of one block, shaped to fit [K, D]."""
+    if is_distribution(value):
+        return value
+    columns = [column for column in schema.columns if column.family == group[0].family]
+    try:
+        numbers = np.asarray(value, dtype=np.float64)
+    except (TypeError, ValueError):
+        return np.nan  # which the family refuses by its key
+    if numbers.ndim and numbers.shape[-1] == len(columns):
+        own = set(group)
+        return numbers[..., [column in own for column in columns]]
+    if numbers.ndim == 1:  # one for each component
+        return numbers[:, None]
+    return numbers if numbers.ndim == 0 or numbers.shape[-1] == 1 else np.nan
+
+
+def _summary(patterns: Patterns, index: int, names: Sequence[str]) -> Summary:
+    ranges = [
+        (np.fmin.reduce(part.blocks[index]), np.fmax.reduce(part.blocks[index]))
+        for part in patterns
+    ]
+    lows, highs = zip(*ranges, strict=True)
+    low, high = np.fmin.reduce(lows), np.fmax.reduce(highs)
+    if np.isnan(low).any():
+        raise InputError(f"column {names[np.isnan(low).argmax()]!r} is empty; leave it out")
+    return Summary(patterns.head(_SUMMARY_ROWS).blocks[index], low, high)

@@ -6,16 +6,19 @@ Every likelihood, E-step, gradient and prediction in the zoo goes through :class
 import warnings
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from mixzoo.models.family import Matrix
+Matrix: TypeAlias = NDArray[Any] | scipy.sparse.csr_array
+"""Features [N, F]: numbers, or indicators as a boolean or a sparse array."""
 
-SMALL = 1 << 15  # below this many cells, one dense product beats any cleverness
+_SMALL = 1 << 15  # below this many cells, one dense product beats any cleverness
+_SPARSE = {"cpu": 0.55, "cuda": 0.03}  # the share of ones below which lists of them are quicker
 
 
 class Features:
@@ -41,10 +44,10 @@ class Features:
             self._n_dense = int((~is_listed).sum())
 
     def _worth_listing(self, piece: Matrix, device: torch.device) -> bool:
-        if piece.dtype != bool or self.n_rows * self.width < SMALL or not piece.shape[1]:
+        if piece.dtype != bool or self.n_rows * self.width < _SMALL or not piece.shape[1]:
             return False
         ones = np.count_nonzero(piece) if isinstance(piece, np.ndarray) else piece.nnz
-        return bool(ones < (0.55 if device.type == "cpu" else 0.03) * np.prod(piece.shape))
+        return bool(ones < _SPARSE[device.type] * np.prod(piece.shape))
 
     def scores(self, coefficients: Tensor) -> Tensor:
         """[M, F] to [M, N], in the precision of the argument."""
@@ -77,6 +80,18 @@ class Features:
         """What this holds once both products have run in both precisions."""
         listed = 0 if self._sparse is None else 13 * self._sparse.n_ones
         return listed + 12 * self._dense.size
+
+
+def indicators(index: NDArray[Any], present: NDArray[np.bool_], width: int) -> Matrix:
+    """Row n has a one at ``index[n, d]`` wherever ``present[n, d]``."""
+    n_rows, n_columns = index.shape
+    if present.all():
+        columns, starts = index.ravel(), np.arange(n_rows + 1, dtype=np.int32) * n_columns
+    else:
+        columns, starts = index[present], np.zeros(n_rows + 1, np.int32)
+        np.cumsum(np.count_nonzero(present, axis=1), out=starts[1:])
+    ones = np.ones(len(columns), dtype=bool)
+    return scipy.sparse.csr_array((ones, columns, starts), shape=(n_rows, width))
 
 
 class _Scores(torch.autograd.Function):

@@ -1,81 +1,240 @@
-"""The Pyro model of a finite mixture."""
+"""The Pyro model of a mixture."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import copy
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 
+import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
-from pyro import poutine
+from pyro.ops.indexing import Vindex
 from torch import Tensor
+from torch.distributions import Distribution
 
-from mixzoo.models.family import Family
-from mixzoo.models.layout import Layout
-from mixzoo.models.rows import ComponentRows, Rows
+from mixzoo.data.errors import InputError
+from mixzoo.data.table import Table, code_type
+from mixzoo.models.batch import Batch
+from mixzoo.models.families.base import Family
+from mixzoo.models.feature_map import FeatureMap
+from mixzoo.models.membership.base import Membership
+from mixzoo.models.membership.weights import Weights
+from mixzoo.models.part import Natural, Part
+from mixzoo.models.spaces import Parameters, Space
 
 
 class MixtureModel:
-    """A mixture of K components over blocks of columns, each block with its family.
+    """A membership for K components, and a family for each block of columns.
 
-        weights  ~ Dirichlet(weight_concentration)
-        theta[k] ~ the prior of each family
-        z[n]     ~ Categorical(weights)            enumerated
-        x[n]     ~ p(x | theta[z[n]])
+        parameters ~ the priors of each part
+        z[n]       ~ the membership's distribution               enumerated
+        x[n, d]    ~ the family's distribution, given z[n]
 
     Call it with a tensor [N, D], or with ``model.encode(tensor)`` to encode it only once.
-    Without data it draws ``n_rows`` new rows.
+    Without data it draws ``n_rows`` new rows. With ``fast``, the kernel computes the likelihood.
     """
 
     def __init__(
-        self, families: Sequence[Family], n_components: int, weight_concentration: float = 1.0
+        self,
+        families: Sequence[Family],
+        n_components: int,
+        membership: Membership | None = None,
+        fast: bool = False,
     ) -> None:
-        self.layout = Layout(tuple(families))
-        self.n_components = n_components
-        self.weight_concentration = families[0].tensor([weight_concentration] * n_components)
+        self.families, self.n_components = _with_distinct_sites(families), n_components
+        self.device, self.fast = families[0].device, fast
+        self.membership = membership or Weights(n_components, device=self.device)
+        self.parts: list[Part] = [self.membership, *self.families]
+        for family in self.families:
+            _check_shapes(family, n_components)
 
-    def __call__(self, data: Rows | Tensor | None = None, n_rows: int = 1) -> Tensor:
-        weights = pyro.sample("weights", dist.Dirichlet(self.weight_concentration))  # [K]
-        thetas = [self.sample_theta(family) for family in self.layout.families]  # each [K, D, W]
-        return self.sample_rows(
-            weights, thetas, None if data is None else self.encode(data), n_rows
-        )
+    def __call__(self, data: Batch | Tensor | None = None, n_rows: int = 1) -> Tensor:
+        parameters = self.sample_parameters()
+        return self.sample_rows(parameters, None if data is None else self.encode(data), n_rows)
 
-    def sample_theta(self, family: Family) -> Tensor:
-        shape = (self.n_components, family.n_columns)
-        return family.pack(
-            pyro.sample(f"{family.site}.{name}", prior.expand(shape).to_event(2))
-            for name, prior in family.prior().items()
-        )
+    def sample_parameters(self) -> Parameters:
+        parameters = {}
+        for part in self.parts:
+            shape = part.batch_shape(self.n_components)  # [K, D] for a family
+            for name, prior in part.priors.items():
+                site = part.prefix + name
+                parameters[site] = pyro.sample(
+                    site, dist.Independent(prior.expand(shape), len(shape))
+                )
+        return parameters
 
-    def sample_rows(
-        self, weights: Tensor, thetas: Sequence[Tensor], rows: Rows | None, n_rows: int = 1
-    ) -> Tensor:
+    def sample_rows(self, parameters: Parameters, batch: Batch | None, n_rows: int = 1) -> Tensor:
         """The model given its parameters. Returns the assignments ``z`` [N]."""
-        log_weights = weights.clamp(min=1e-300).log()  # probs= would clamp them at 1e-16
-        with row_plate(rows, n_rows, weights.device):
-            z = pyro.sample("z", dist.Categorical(logits=log_weights), infer=enumerated())
-            likelihood = ComponentRows(self.layout, thetas, z, rows)
-            pyro.sample("x", likelihood, obs=None if rows is None else rows.values)
+        membership = self.membership.distribution(**self.membership.own(parameters))
+        with self.rows(batch, n_rows):
+            z: Tensor = pyro.sample("z", membership, infer={"enumerate": "parallel"})
+            if batch is None:
+                self._draw_cells(parameters, z)
+            elif self.fast:
+                self._observe_on_kernel(parameters, z, batch)
+            else:
+                for family, (values, observed) in zip(
+                    self.families, batch.observations, strict=True
+                ):
+                    cells = given_component(family, parameters, z)
+                    pyro.sample(self._site(family), _row_of(cells, observed), obs=values)
+            if batch is not None and batch.repeated:
+                # Each further copy of a row has its own z, which is summed out. Scaling the row
+                # would instead raise p(z, x) to a power inside the sum over z.
+                pyro.factor("repeats", (batch.counts - 1) * self._log_evidence(parameters, batch))
         return z
 
-    def encode(self, data: Rows | Tensor) -> Rows:
-        return data if isinstance(data, Rows) else Rows.encode(self.layout, self.layout.table(data))
+    def rows(self, batch: Batch | None, n_rows: int) -> pyro.plate:
+        """The plate of rows, which the guide shares."""
+        size = n_rows if batch is None else len(batch)
+        population = size if batch is None else batch.population or size
+        # Left to itself, a plate would shuffle the indices of the whole population at each step.
+        given = torch.arange(size, device=self.device)
+        return pyro.plate("rows", population, subsample=given, dim=-1, device=str(self.device))
 
-    def to(self, device: torch.device) -> "MixtureModel":
-        concentration = float(self.weight_concentration[0])
-        return MixtureModel(self.layout.to(device).families, self.n_components, concentration)
+    def _site(self, family: Family) -> str:
+        return "x" if len(self.families) == 1 else f"{family.prefix}x"
+
+    def _draw_cells(self, parameters: Parameters, z: Tensor) -> None:
+        blocks = [
+            pyro.sample(self._site(family), _row_of(given_component(family, parameters, z)))
+            for family in self.families
+        ]
+        if len(blocks) > 1:
+            pyro.deterministic(
+                "x", torch.cat([block.double() for block in blocks], -1), event_dim=1
+            )
+
+    def _observe_on_kernel(self, parameters: Parameters, z: Tensor, batch: Batch) -> None:
+        """The same likelihood as one factor, without a [K, N, D] tensor."""
+        of_z, *of_cells = batch.feature_map.naturals(parameters)
+        coefficients = batch.feature_map.assemble([Natural(torch.zeros_like(of_z.eta)), *of_cells])
+        scores = batch.scores(coefficients)  # [..., K, N]
+        scores = scores + batch.log_base if batch.feature_map.has_base else scores
+        # A z that is the same for all rows is enumerated: it is just the components in order.
+        if (
+            scores.dim() == 2
+            and z.shape[-1:] == (1,)
+            and z.numel() == len(scores)
+            and len(batch) > 1
+        ):
+            log_likelihood = scores.view(*z.shape[:-1], -1)
+        else:  # a batch of parameters ends in a dimension of size 1, where the rows belong
+            log_likelihood = Vindex(scores.mT if scores.dim() == 2 else scores.squeeze(-3).mT)[
+                ..., z
+            ]
+        nothing = log_likelihood.new_empty(*log_likelihood.shape, 0)
+        # The ELBO's gradient with respect to the coefficients is the expected statistics.
+        infer = {"is_auxiliary": True, "coefficients": coefficients}
+        pyro.sample("x", dist.Unit(log_likelihood), obs=nothing, infer=infer)  # type: ignore[arg-type]
+
+    def _log_evidence(self, parameters: Parameters, batch: Batch) -> Tensor:
+        """``log p(x)`` [..., N], with z summed out."""
+        found = batch.log_joint(parameters).logsumexp(-2) + batch.log_base
+        return found if found.dim() == 1 else found.squeeze(-2)
+
+    def feature_map(self, tables: Iterable[Table] = ()) -> FeatureMap:
+        return FeatureMap(self.membership, self.families, tables)
+
+    def encode(self, data: Batch | Table | Tensor) -> Batch:
+        """A tensor [N, D] holds level codes and numbers, block by block, with NaN for missing."""
+        if isinstance(data, Batch):
+            return data
+        table = data if isinstance(data, Table) else self.table(data)
+        return Batch(self.feature_map([table]), table)
+
+    def table(self, values: Tensor) -> Table:
+        numbers = values.detach().cpu().double().numpy().reshape(len(values), -1)
+        ends = np.cumsum([family.n_columns for family in self.families])
+        if numbers.shape[1] != ends[-1]:
+            raise InputError(f"the data has {numbers.shape[1]} columns, not {ends[-1]}")
+        blocks = []
+        for family, block in zip(self.families, np.split(numbers, ends[:-1], axis=1), strict=True):
+            whole = (
+                (block >= 0) & (block < (family.n_levels or np.inf)) & (np.floor(block) == block)
+            )
+            missing = np.isnan(block) | ((block == -1) & (family.n_levels > 0))
+            if family.kind_of_values() != "real" and not (whole | missing).all():
+                raise InputError(f"{block[~(whole | missing)][0]:g} is no {family.name} value")
+            codes = code_type(family.n_levels)
+            blocks.append(np.where(missing, -1, block).astype(codes) if family.n_levels else block)
+        return Table(tuple(blocks), np.ones(len(numbers)))
+
+    @cached_property
+    def space(self) -> Space:
+        """The parameters, under the names of their sites."""
+        shapes, supports = {}, {}
+        for part in self.parts:
+            for name, prior in part.priors.items():
+                shapes[part.prefix + name] = (
+                    *part.batch_shape(self.n_components),
+                    *prior.event_shape,
+                )
+                supports[part.prefix + name] = part.supports[name]
+        return Space(shapes, supports, self.device)
+
+    @cached_property
+    def n_parameters(self) -> int:
+        """How many of them are free."""
+        sizes = (np.prod(part.batch_shape(self.n_components)) for part in self.parts)
+        widths = (part.scale.width for part in self.parts)
+        return sum(int(size) * width for size, width in zip(sizes, widths, strict=True))
+
+    def shares(self, parameters: Parameters) -> Tensor:
+        """Each component's share of the rows [..., K]."""
+        return self.membership.shares(**self.membership.own(parameters))
+
+    def project(self, parameters: Parameters) -> Parameters:
+        found = self.membership.qualified(
+            self.membership.project(**self.membership.own(parameters))
+        )
+        for family in self.families:
+            found |= family.qualified(family.valid(family.own(parameters)))
+        return found
+
+    def to(self, device: torch.device | None = None, fast: bool | None = None) -> "MixtureModel":
+        """The same model on another device, or with the other way to its likelihood."""
+        device, fast = device or self.device, self.fast if fast is None else fast
+        families = [family.to(device) for family in self.families]
+        membership = self.membership if device == self.device else self.membership.to(device)
+        return MixtureModel(families, self.n_components, membership, fast)
 
 
-def enumerated() -> pyro.poutine.runtime.InferDict:
-    return {"enumerate": "parallel"}
+def given_component(family: Family, parameters: Parameters, z: Tensor) -> Distribution:
+    """The distribution of cells [..., D] in the components ``z`` [...]: for Bernoulli, of ``p[z]``."""
+    chosen = {}
+    for name, value in family.own(parameters).items():
+        rest = [slice(None)] * (1 + len(family.priors[name].event_shape))
+        chosen[name] = Vindex(value)[(..., z, *rest)]
+    return family.distribution(**chosen)
 
 
-@contextmanager
-def row_plate(rows: Rows | None, n_rows: int, device: torch.device) -> Iterator[None]:
-    """The plate of rows, in which each counts as often as it occurred."""
-    size = n_rows if rows is None else rows.population or len(rows)
-    # Left to itself, a plate would shuffle the indices of the whole population at each step.
-    given = torch.arange(n_rows if rows is None else len(rows), device=device)
-    plate = pyro.plate("rows", size, subsample=given, dim=-1, device=str(device))
-    with plate, poutine.scale(scale=rows.frequency if rows is not None and rows.repeated else 1.0):
-        yield
+def _row_of(cells: Distribution, observed: Tensor | bool = True) -> Distribution:
+    """Cells as one event. This works for torch's distributions too, which lack Pyro's methods."""
+    return dist.Independent(
+        cells if observed is True else dist.MaskedDistribution(cells, observed), 1
+    )
+
+
+def _with_distinct_sites(families: Sequence[Family]) -> tuple[Family, ...]:
+    """A second block of one family gets sites such as ``poisson_2.rate``."""
+    found, times = [], Counter[str]()
+    for family in families:
+        times[family.prefix] += 1
+        if (number := times[family.prefix]) > 1:
+            family = copy.copy(family)
+            family.prefix = f"{family.prefix[:-1]}_{number}."
+        found.append(family)
+    return tuple(found)
+
+
+def _check_shapes(family: Family, n_components: int) -> None:
+    wanted = family.batch_shape(n_components)
+    for name, prior in family.priors.items():
+        sizes = zip(prior.batch_shape[::-1], wanted[::-1], strict=False)
+        if len(prior.batch_shape) > 2 or any(own not in (1, size) for own, size in sizes):
+            raise InputError(
+                f"the {family.name} prior of {name!r} has the shape {list(prior.batch_shape)}, "
+                f"which doesn't fit {n_components} components by {family.n_columns} columns"
+            )

@@ -3,31 +3,26 @@
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from mixzoo.data.table import Table
-from mixzoo.models.layout import Layout
-from mixzoo.models.rows import Rows
+from mixzoo.models.batch import Batch
+from mixzoo.models.spaces import Parameters
 
-_TRIES = 6
+PILOT_ROWS = 256
+_TRIES = 6  # seed rows that a greedy start chooses among
 
 
 class Seeder:
     """Each component starts as a blend of one seed row and a random average of the pilot rows."""
 
-    PILOT_ROWS = 256
-
-    def __init__(self, layout: Layout, pilot: Table) -> None:
-        self.rows = Rows.encode(layout, pilot)
-        self.size = len(pilot)
+    def __init__(self, pilot: Batch) -> None:
+        self.pilot, self.size = pilot, len(pilot)
         # distance[s, n]: how much worse row n fits a component seeded by row s than its own.
         blends = 0.5 * np.eye(self.size) + 0.5 / self.size
-        coefficients = self.rows.layout.coefficients(self._fit(blends[:, None])[:, 0])
-        scores = self.rows.features.scores(coefficients).cpu().numpy()
+        scores = pilot.log_joint(self._fit(blends[:, None]))[:, 0].cpu().numpy()
         self.distance = np.maximum(scores.max(axis=0) - scores, 0) + 1e-12
 
-    def draw(self, n_starts: int, n_components: int, rng: np.random.Generator) -> Tensor:
-        """Parameters [S, K, P]."""
+    def draw(self, n_starts: int, n_components: int, rng: np.random.Generator) -> Parameters:
+        """Parameters for S starts."""
         starts, shape = np.arange(n_starts), (n_starts, n_components)
         # Unequal averages keep components apart even when their seeds are the same row.
         blends = rng.exponential(size=(*shape, self.size)) ** 2
@@ -52,23 +47,29 @@ class Seeder:
             nearest = after[starts, kept]
         return self._fit(blends * weights[..., None])
 
-    def split(self, theta: Tensor, spare: int, n_starts: int, rng: np.random.Generator) -> Tensor:
-        """Starts [S, K, P] like ``theta``, in which a spare component takes half of another."""
-        scores = self.rows.features.scores(self.rows.layout.coefficients(theta))
-        scores[spare] = -torch.inf
-        membership = scores.softmax(0).cpu().numpy()
-        starts = theta.repeat(n_starts, 1, 1)
-        for start in starts:
-            shared = int(rng.choice(len(theta), p=membership.mean(axis=1)))
-            own = membership[shared] / membership[shared].sum()
+    def split(
+        self, parameters: Parameters, spare: int, n_starts: int, rng: np.random.Generator
+    ) -> Parameters:
+        """S starts like these parameters, in each of which a spare component takes half of another."""
+        membership, families = self.pilot.feature_map.membership, self.pilot.feature_map.families
+        log_joint = self.pilot.log_joint(parameters)
+        log_joint[spare] = -torch.inf
+        responsibilities = membership.responsibilities(log_joint).values.cpu().numpy()
+        starts = {name: torch.stack([value] * n_starts) for name, value in parameters.items()}
+        shares = membership.shares(**membership.own(starts)).clone()  # [S, K]
+        for start in range(n_starts):
+            shared = int(rng.choice(len(responsibilities), p=responsibilities.mean(axis=1)))
+            own = responsibilities[shared] / responsibilities[shared].sum()
             seeds = np.eye(self.size)[rng.choice(self.size, size=2, p=own)]
             pull = rng.uniform(0.2, 0.9)
             halves = self._fit((1 - pull) * own + pull * seeds)
-            halves[:, 0] = (theta[shared, 0] + theta[spare, 0]) / 2
-            start[shared], start[spare] = halves
-        return starts
+            for name in (family.prefix + own for family in families for own in family.priors):
+                starts[name][start, shared], starts[name][start, spare] = halves[name]
+            shares[start, shared] = shares[start, spare] = (
+                shares[start, shared] + shares[start, spare]
+            ) / 2
+        return starts | membership.qualified(membership.with_shares(shares))
 
-    def _fit(self, blends: NDArray[np.float64]) -> Tensor:
-        weights = torch.from_numpy(blends).to(self.rows.layout.device)
-        sums = self.rows.features.sums(weights.flatten(end_dim=-2))
-        return self.rows.layout.maximize(sums.unflatten(0, weights.shape[:-1]))
+    def _fit(self, blends: NDArray[np.float64]) -> Parameters:
+        weights = torch.from_numpy(blends).to(self.pilot.feature_map.device)
+        return self.pilot.feature_map.maximize(self.pilot.sums(weights))

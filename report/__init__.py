@@ -31,3 +31,7 @@ def __getattr__(name: str) -> Any:
         if hasattr(module := import_module(f"mixzoo.report.{home}"), name):
             return getattr(module, name)
     raise AttributeError(f"module 'mixzoo.report' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

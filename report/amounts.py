@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
+from mixzoo.analysis.marginals import Histogram, histogram, most_telling
 from mixzoo.data.errors import InputError
-from mixzoo.inference.marginals import Histogram, histogram, most_telling
 from mixzoo.inference.result import Fit
 from mixzoo.report.style import (
     INK,
@@ -86,7 +86,7 @@ def animate(
 ) -> Animation:
     """:func:`plot_histogram` over the steps of the fit. Early steps get most of the frames."""
     fit = fit_of(model, X)
-    name, steps = _column(fit, column), fit.path_steps
+    name, steps = _column(fit, column), fit.recorded_steps
     if len(steps) > n_frames:
         spaced = np.geomspace(1, len(steps) - n_frames + 1, n_frames) - 1 + np.arange(n_frames)
         steps = [steps[place] for place in spaced.round().astype(int)]
@@ -128,7 +128,7 @@ def animate(
 
 def _blend(view: Histogram) -> list[tuple[float, float, float]]:
     """Paler than the curves, so that those show over the bars."""
-    colours = 0.45 + 0.55 * view.membership @ cluster_colours(view.membership.shape[1])
+    colours = 0.45 + 0.55 * view.responsibilities @ cluster_colours(view.responsibilities.shape[1])
     return [(red, green, blue) for red, green, blue in colours.clip(0, 1)]
 
 

@@ -5,9 +5,9 @@ from typing import Protocol
 import numpy as np
 from matplotlib.axes import Axes
 
-from mixzoo.inference.agreement import Comparison
-from mixzoo.inference.checks import Checks
-from mixzoo.inference.selection import Sweep
+from mixzoo.analysis.agreement import Comparison
+from mixzoo.analysis.checks import Checks
+from mixzoo.analysis.selection import Sweep
 from mixzoo.report.style import FAINT, INK, add_legend, as_typed, canvas, cluster_colours, finish
 from mixzoo.report.tables import TITLES, estimate
 

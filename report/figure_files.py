@@ -8,7 +8,7 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from PIL import Image
 
-from mixzoo.inference.marginals import has_values, most_telling
+from mixzoo.analysis.marginals import has_values, most_telling
 from mixzoo.report import amounts, convergence, diagnostics, images, profiles
 from mixzoo.report.run import Run
 from mixzoo.report.style import OwnFigure
@@ -63,7 +63,7 @@ def write_figures(folder: Path, run: Run) -> list[FigureFile]:
             caption = f"{name}: bars are the data, coloured by the clusters that claim them."
             plot = partial(amounts.plot_histogram, fit, column=name)
             draw("clusters", f"histogram_{index}", plot, caption)
-        if names and fit.outcome.path.shape[-1] == fit.theta.shape[-1]:
+        if names and fit.has_whole_path:
             amounts.animate(fit, column=names[0]).save(folder / "animation.gif")
             keep("steps", folder / "animation.gif", f"{fit.method.upper()}, step by step.", 100)
 

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
+from mixzoo.analysis.marginals import cluster_means, example_rows
 from mixzoo.data.errors import InputError
-from mixzoo.inference.marginals import cluster_means, example_rows
 from mixzoo.inference.result import Fit
 from mixzoo.report.style import WIDTH, Fitted, canvas, cluster_colours, cluster_name, finish, fit_of
 

@@ -10,8 +10,8 @@ import jinja2
 import pandas as pd
 from matplotlib.colors import to_hex
 
+from mixzoo.analysis.criteria import fit_statistics, information_criteria, separation
 from mixzoo.data.errors import merged
-from mixzoo.inference.criteria import fit_statistics, information_criteria, separation
 from mixzoo.inference.result import Fit
 from mixzoo.report import reading, tables
 from mixzoo.report.figure_files import write_figures
@@ -66,7 +66,7 @@ def write_report(folder: Path, run: Run) -> None:
             for one in run.sweep.chosen
             if most_rows
         },
-        "all_parameters": fit.theta.shape[1] <= most_rows,
+        "all_parameters": sum(fit.model.space.sizes) <= most_rows * fit.n_components,
         "confusions": [
             (one.method, run.confusions[one].accuracy, _confusion(run, one))
             for one in run.sweep.chosen
@@ -95,7 +95,7 @@ def write_report(folder: Path, run: Run) -> None:
 def summary_html(fit: Fit | None, title: str) -> str:
     context: dict[str, Any] = {"fit": fit, "title": title}
     if fit is not None:
-        context |= information_criteria(fit.outcome.log_likelihood, fit.n_parameters, fit.n_rows)
+        context |= information_criteria(fit.log_likelihood, fit.n_parameters, fit.n_rows)
         context["families"] = reading.families_in_words(fit.schema)
         context["parameters"] = tables.parameter_table(fit, 25 if fit.schema.named else 4)
     return _templates().get_template("summary.html").render(context)

@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
+from mixzoo.analysis.marginals import most_telling
 from mixzoo.data.errors import InputError
 from mixzoo.data.table import Column
-from mixzoo.inference.marginals import most_telling
 from mixzoo.inference.result import Fit
 from mixzoo.report.style import (
     FAINT,

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from mixzoo.analysis.agreement import Comparison, Confusion
+from mixzoo.analysis.checks import Checks
+from mixzoo.analysis.selection import Sweep
 from mixzoo.data.detect.plan import Plan
-from mixzoo.inference.agreement import Comparison, Confusion
-from mixzoo.inference.checks import Checks
 from mixzoo.inference.result import Fit
-from mixzoo.inference.selection import Sweep
 
 
 @dataclass(frozen=True)

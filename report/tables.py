@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from mixzoo.inference.agreement import Comparison
-from mixzoo.inference.checks import Goodness
-from mixzoo.inference.criteria import fit_statistics
-from mixzoo.inference.result import Fit
-from mixzoo.inference.selection import Sweep
+from mixzoo.analysis.agreement import Comparison
+from mixzoo.analysis.checks import Goodness
+from mixzoo.analysis.criteria import fit_statistics
+from mixzoo.analysis.selection import Sweep
+from mixzoo.inference.result import SHARES, Fit
 from mixzoo.report.run import Run
 
 TITLES = {
@@ -60,14 +60,14 @@ def selection_table(sweep: Sweep) -> pd.DataFrame:
 def methods_table(run: Run) -> pd.DataFrame:
     """The selected fits, with a column for each method."""
     rows: dict[str, Callable[[Fit], str]] = {
-        "log-likelihood": lambda fit: f"{fit.outcome.log_likelihood:,.3f}",
-        "per row": lambda fit: f"{fit.outcome.log_likelihood / fit.n_rows:,.4f}",
+        "log-likelihood": lambda fit: f"{fit.log_likelihood:,.3f}",
+        "per row": lambda fit: f"{fit.log_likelihood / fit.n_rows:,.4f}",
         "BIC": lambda fit: f"{fit_statistics(fit)['bic']:,.3f}",
-        "ELBO": lambda fit: shown(fit.outcome.elbo, ",.3f"),
+        "ELBO": lambda fit: shown(fit.elbo, ",.3f"),
         "accuracy": lambda fit: shown(
             (fit in run.confusions and run.confusions[fit].accuracy) or None, ".4f"
         ),
-        "starts at the best": lambda fit: f"{fit.outcome.n_best}/{fit.outcome.n_starts}",
+        "starts at the best": lambda fit: f"{fit.n_best}/{fit.n_starts}",
         "steps": lambda fit: f"{fit.n_steps:,}",
         "seconds": lambda fit: f"{fit.seconds:.2f}",
     }
@@ -88,7 +88,8 @@ def weights_table(run: Run) -> pd.DataFrame:
             order = matched
         table[f"{fit.method.upper()} weight"] = [f"{fit.weights[k]:.4f}" for k in order]
         if fit.intervals is not None:
-            ends = [f"{fit.intervals[1, k, 0]:.3f} to {fit.intervals[2, k, 0]:.3f}" for k in order]
+            _, lower, upper = fit.intervals[SHARES]
+            ends = [f"{lower[k]:.3f} to {upper[k]:.3f}" for k in order]
             table[f"{fit.method.upper()} 95% interval"] = ends
     return pd.DataFrame(table)
 

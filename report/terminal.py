@@ -10,7 +10,7 @@ def describe_run(run: Run) -> str:
     if len(sweep.table) > 1 or "held_out" in sweep.table:
         verdict = f"\n* selected by {tables.TITLES[sweep.criterion]}" * (len(sweep.table) > 1)
         parts.append(tables.selection_table(sweep).to_string(index=False) + verdict)
-    checks = [f"Warning: {text}" for text in sweep.all_warnings] + run.skipped
+    checks = [f"Warning: {text}" for text in sweep.warnings] + run.skipped
     if all(column.levels for column in run.fit.schema.columns) and not run.fit.schema.image_shape:
         checks.append(tables.goodness_in_words(run.checks.goodness))
     if run.residuals is not None and len(run.residuals):

@@ -91,7 +91,7 @@ def test_an_interrupted_run_leaves_no_half_results(train, data, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("mixzoo.outputs._summary", interrupt)
+    monkeypatch.setattr("mixzoo.commands.outputs._summary", interrupt)
     for out in ("out", "new"):
         assert main(["train", "--data", "data.csv", "-k", "1", "--out", out, "--overwrite"]) == 130
     assert {path: path.read_bytes() for path in Path().rglob("*.*")} == before

@@ -157,7 +157,8 @@ def test_a_failed_start_loses_no_other(method, monkeypatch):
 
     def spoilt(*arguments):
         starts = draw(*arguments)
-        starts[0] = torch.nan
+        for values in starts.values():
+            values[0] = torch.nan
         return starts
 
     monkeypatch.setattr(Seeder, "draw", spoilt)

@@ -1,5 +1,7 @@
 """What every family must do, under both methods."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -165,7 +167,7 @@ def test_outliers_do_not_merge_clusters(method, outlier):
 def test_copies_in_single_precision_do_not_lower_the_variance_floor():
     values = np.random.default_rng(0).normal(size=200).round(1)
     values[::2] = values[::2].astype(np.float32)
-    family = fitted("gaussian", values, "em", 1).result_.layout.families[0]
+    family = fitted("gaussian", values, "em", 1).result_.model.families[0]
     assert family.constants["resolution"].item() == pytest.approx(0.1)
 
 
@@ -218,5 +220,5 @@ def test_the_gpu_agrees_with_the_cpu(family, method, tmp_path):
     np.testing.assert_allclose(gpu.parameters_.sd, cpu.parameters_.sd, rtol=0.02)
     gpu.save(tmp_path / "model")
     moved = load(tmp_path / "model")
-    moved.result_.device = "cpu"
+    moved.result_ = replace(moved.result_, device="cpu")
     np.testing.assert_array_equal(moved.predict(data), gpu.predict(data))

@@ -9,7 +9,7 @@ from mixzoo.data.detect.families import KINDS
 from mixzoo.models import FAMILIES
 
 ROOT = Path(__file__).resolve().parents[1]
-LAYERS = ["data", "models", "guides", "inference", "report"]
+LAYERS = ["data", "models", "guides", "inference", "analysis", "report"]
 
 
 def source(folder):
@@ -22,9 +22,10 @@ def test_imports_go_one_way(folder):
     assert imported <= set(LAYERS[: LAYERS.index(folder) + 1])
 
 
-def test_inference_names_no_family():
+@pytest.mark.parametrize("folder", ["inference", "analysis"])
+def test_no_family_is_named(folder):
     names = "|".join(name.replace("_", ".?") for name in FAMILIES)
-    assert re.findall(rf"(?<!pd\.)\b(?:{names})\b", source("inference"), re.IGNORECASE) == []
+    assert re.findall(rf"(?<!pd\.)\b(?:{names})\b", source(folder), re.IGNORECASE) == []
 
 
 def test_plans_know_every_family():

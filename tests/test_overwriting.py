@@ -145,7 +145,7 @@ def test_a_locked_file_leaves_the_folder_as_it_was(harmless, monkeypatch, name):
 
 
 def test_results_go_beside_a_file_that_appears_during_the_fit(finished, monkeypatch, capsys):
-    from mixzoo import training
+    from mixzoo.commands import training
 
     sweep = training.sweep
 

@@ -27,9 +27,9 @@ def own_store():
 def by_hand(family, model, trace, rows):
     """log w[k] + log p(row | k) [N, K] at the traced parameters, by SciPy."""
     scores = np.tile(trace.nodes["weights"]["value"].detach().log().numpy(), (len(rows), 1))
-    for block, values in zip(model.layout.families, rows.table.blocks, strict=True):
-        sites = [trace.nodes[f"{block.site}.{name}"]["value"] for name in block.parameters]
-        theta = block.pack(sites).detach().numpy()
+    for block, values in zip(model.families, rows.table.blocks, strict=True):
+        sites = [trace.nodes[block.prefix + name]["value"] for name in block.priors]
+        theta = torch.cat([own.reshape(*own.shape[:2], -1) for own in sites], -1).detach().numpy()
         for k, d in np.ndindex(theta.shape[:2]):
             cells = CASES[family].distribution(*theta[k, d])
             log = (cells.logpdf if family == "gaussian" else cells.logpmf)(values[:, d])
@@ -41,11 +41,12 @@ def by_hand(family, model, trace, rows):
 @pytest.mark.parametrize("family", CASES)
 @pytest.mark.parametrize(("n_rows", "k"), [(12, 3), (12, 1), (1, 1), (1, 2)])
 @pytest.mark.parametrize("enumerated_in", ["guide", "model"])
-def test_the_enumerated_elbo_is_a_sum_by_hand(family, n_rows, k, enumerated_in):
+@pytest.mark.parametrize("fast", [False, True])
+def test_the_enumerated_elbo_is_a_sum_by_hand(family, n_rows, k, enumerated_in, fast):
     data = planted(family, n_rows, gaps=0.15 * (n_rows > 1))
-    counts = np.arange(n_rows) + 2 if enumerated_in == "guide" else None
+    counts = np.arange(n_rows) + 2
     model, guide, rows = pyro_pair(data.to_numpy(), family, 1, sample_weight=counts)
-    model = MixtureModel(model.layout.families, k)
+    model = MixtureModel(model.families, k, fast=fast)
     guide = MixtureGuide(model)
     drawn = poutine.trace(guide).get_trace(rows)
     sites = [name for name in drawn.stochastic_nodes if name not in ("z", "rows")]
@@ -58,9 +59,10 @@ def test_the_enumerated_elbo_is_a_sum_by_hand(family, n_rows, k, enumerated_in):
     scores = by_hand(family, model, drawn, rows)
     if enumerated_in == "guide":
         r = drawn.nodes["z"]["fn"].probs.numpy()
-        expected += counts @ (r * scores + entr(r)).sum(axis=1)
+        # One copy of each row has its z from the guide, and the others have it summed out.
+        expected += (r * scores + entr(r)).sum() + (counts - 1) @ logsumexp(scores, axis=1)
     else:
-        expected += logsumexp(scores, axis=1).sum()
+        expected += counts @ logsumexp(scores, axis=1)
         guide = poutine.block(guide, hide=["z"])
     drawn.remove_node("z")
     loss = TraceEnum_ELBO(max_plate_nesting=1).loss(model, poutine.replay(guide, drawn), rows)
@@ -130,7 +132,7 @@ def test_fit_runs_the_public_pair_under_svi(monkeypatch):
         return step(self, *arguments)
 
     monkeypatch.setattr(SVI, "step", spy)
-    monkeypatch.setattr("mixzoo.inference.objectives.Likelihood.step", None)  # no help from EM
+    monkeypatch.setattr("mixzoo.inference.algorithms.em.EM.step", None)  # no help from EM
     data = planted("categorical")
     model = Mixture("categorical", n_init=1, random_state=0).fit(data)
     assert len(seen) == len(model.history_) > 5

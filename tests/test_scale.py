@@ -12,7 +12,7 @@ from planted import mixed, planted
 
 from mixzoo import Mixture
 from mixzoo.cli import main
-from mixzoo.inference.checkpoint import Checkpoint
+from mixzoo.inference.execution.checkpoint import Checkpoint
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA, FAMILIES = mixed(6000)
@@ -27,7 +27,7 @@ def assert_same(one, other, rtol=1e-6):
 def test_chunks_equal_one_block(method, monkeypatch):
     model = Mixture(FAMILIES, method=method, n_init=1, random_state=0, n_steps=9)
     whole = Mixture(**model.get_params()).fit(DATA)
-    for module in ("dataset", "assignment"):
+    for module in ("execution.dataset", "assignment"):
         monkeypatch.setattr(f"mixzoo.inference.{module}.chunk_rows", lambda *_: 700)
     assert_same(model.set_params(memory_mb=3).fit(DATA), whole)
     np.testing.assert_array_equal(model.predict(DATA), whole.predict(DATA))
@@ -57,7 +57,7 @@ def test_streamed_files_equal_memory_with_a_level_in_the_last(tmp_path, monkeypa
 def test_starts_searched_on_a_sample_end_at_the_optimum_of_all_rows(method, monkeypatch):
     model = Mixture(FAMILIES, method=method, n_init=3, random_state=0)
     expected = model.fit(DATA).log_likelihood_
-    monkeypatch.setattr("mixzoo.inference.job.SEARCH_ROWS", 500)
+    monkeypatch.setattr("mixzoo.inference.thresholds.SEARCH_ROWS", 500)
     assert model.fit(DATA).log_likelihood_ == pytest.approx(expected, abs=0.01)
 
 
@@ -113,9 +113,9 @@ def test_when_a_worker_fails_all_stop(arguments):
     Path("failing.py").write_text(
         f"import os, sys; sys.path.insert(0, {str(ROOT)!r})\n"
         "from mixzoo.cli import main\n"
-        "from mixzoo.inference.objectives import Evidence\n"
+        "from mixzoo.inference.algorithms.cavi import CAVI\n"
         "def fail(*_): raise OSError('the disk is gone')\n"
-        "if os.environ['RANK'] == '1': Evidence.step = fail\n"
+        "if os.environ['RANK'] == '1': CAVI.step = fail\n"
         "sys.exit(main(['train', *sys.argv[1:]]))\n"
     )
     done = torchrun("failing.py", *arguments)

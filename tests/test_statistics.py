@@ -11,7 +11,8 @@ from scipy.special import entr, logsumexp
 from sklearn.metrics import adjusted_rand_score
 
 from mixzoo import FitWarning, InputError, Mixture, compare, select
-from mixzoo.inference import resampling
+from mixzoo.analysis.resampling import Resampler, shared_rows
+from mixzoo.inference.execution.monitor import Monitor
 
 
 def em(family, data, k=2):
@@ -130,9 +131,11 @@ def test_resampling_finds_the_planted_k(family):
 def test_batched_replicates_equal_separate_fits_and_keep_the_gaps():
     data = planted("bernoulli", gaps=0.2)
     model = em("bernoulli", data)
-    job, rng = model.prepare(data, None, [2])[0], np.random.default_rng(0)
-    replicates = list(resampling._replicates(job, model.result_, 3, rng))
-    values, _ = resampling._refit(job, *resampling._shared(job, replicates), 2, 5, rng)
+    settings, rng = model.fit_settings(), np.random.default_rng(0)
+    _, models, dataset = model.prepare(model.training_source(data), [2], settings)
+    resampler = Resampler(dataset, settings, 5, Monitor())
+    replicates = list(resampler.replicates(model.result_, 3, rng))
+    values, _ = resampler.refit(models[2], *shared_rows(models[2], replicates), rng)
     for table, value in zip(replicates, values, strict=True):
         assert (table.frequency @ np.isnan(table.numbers())).tolist() == data.isna().sum().tolist()
         alone = Mixture("bernoulli", method="em").fit(

@@ -1,15 +1,16 @@
 """From the census of a column that is to be modelled to its entry in the plan."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from mixzoo.data import spelling
 from mixzoo.data.detect import levels, ticks
 from mixzoo.data.detect.census import MAX_LEVELS, Census
-from mixzoo.data.detect.families import KINDS, Choice, choose_family
+from mixzoo.data.detect.families import Choice, choose_family
 from mixzoo.data.detect.plan import Entry
 from mixzoo.data.detect.scales import scale_order
 from mixzoo.data.errors import InputError, Note
-from mixzoo.data.table import Column
+from mixzoo.data.table import Column, Kind
 
 NAMED_FAMILY = "the family was named"
 _NO_AND_YES = ("no", "yes")
@@ -21,6 +22,7 @@ class ItemMaker:
 
     census: Census
     family: str | None
+    kinds: Mapping[str, Kind]
     notes: list[Note]
 
     def item(self, given_levels: tuple[str, ...] | None, rounded: bool) -> Entry:
@@ -92,7 +94,7 @@ class ItemMaker:
             self._note("Read as missing the codes that the file declares to be")
         missing = (*codes, *declared.missing)
         return Column(
-            census.name, family, KINDS[family], missing=missing, question=declared.question
+            census.name, family, self.kinds[family], missing=missing, question=declared.question
         )
 
     def _yes_or_no(self) -> Column:

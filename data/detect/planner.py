@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 from mixzoo.data.cells import is_numeric
 from mixzoo.data.detect import items, roles, ticks
 from mixzoo.data.detect.census import Census
-from mixzoo.data.detect.families import KINDS
 from mixzoo.data.detect.missing import may_end_in_a_code, missing_values
 from mixzoo.data.detect.plan import Entry
-from mixzoo.data.detect.requests import Families, Requests
+from mixzoo.data.detect.requests import Requests
 from mixzoo.data.errors import InputError, Note
 from mixzoo.data.options import DataOptions
 from mixzoo.data.sheet import Sheet
@@ -30,10 +29,10 @@ class Planner:
     """``sheets`` can be gone through again and again. ``first`` is the first of them."""
 
     def __init__(
-        self, sheets: Iterable[Weighted], first: Sheet, options: DataOptions, family: Families
+        self, sheets: Iterable[Weighted], first: Sheet, options: DataOptions, asked: Requests
     ) -> None:
         self.sheets, self.first, self.options = sheets, first, options
-        self.asked = Requests(first, options, family)
+        self.asked = asked
         self.notes: list[Note] = []
         self.n_rows = 0
 
@@ -125,10 +124,10 @@ class Planner:
         entries = {}
         for name, *span, n_gaps in zip(names, low.tolist(), high.tolist(), n_missing, strict=True):
             family = asked.families[name]
-            if not may_end_in_a_code(span[0], span[1], KINDS[family] == "count"):
+            if not may_end_in_a_code(span[0], span[1], asked.kinds[family] == "count"):
                 question = self.first.declared(name).question
                 column = Column(
-                    name, family, KINDS[family], span=(span[0], span[1]), question=question
+                    name, family, asked.kinds[family], span=(span[0], span[1]), question=question
                 )
                 entries[name] = Entry(name, "item", items.NAMED_FAMILY, int(n_gaps), (column,))
         return entries
@@ -158,7 +157,7 @@ class Planner:
 
     def _entry(self, census: Census, is_box: bool) -> Entry:
         name, asked = census.name, self.asked
-        maker = items.ItemMaker(census, asked.families.get(name), self.notes)
+        maker = items.ItemMaker(census, asked.families.get(name), asked.kinds, self.notes)
         if is_box:
             return maker.tick_box(guessed=name not in asked.boxes)
         if not census.n_filled:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from mixzoo.data.detect.families import KINDS
 from mixzoo.data.detect.plan import Role
 from mixzoo.data.errors import InputError, listing, suggestion
 from mixzoo.data.options import DataOptions
@@ -15,7 +14,10 @@ Families = str | Mapping[str, str] | None
 class Requests:
     """Every column is named as the ``first`` sheet spells it."""
 
-    def __init__(self, first: Sheet, options: DataOptions, family: Families) -> None:
+    def __init__(
+        self, first: Sheet, options: DataOptions, family: Families, kinds: Mapping[str, Kind]
+    ) -> None:
+        self.kinds = kinds
         for name in options.described:
             first.find(name)
         roles: dict[Role, str | None] = {
@@ -31,8 +33,8 @@ class Requests:
             families = {first.find(str(name)): chosen for name, chosen in family.items()}
         else:
             families = dict.fromkeys(self.candidates, family) if family else {}
-        for chosen in set(families.values()) - {"auto", *KINDS}:
-            raise InputError(f"unknown family {chosen!r}; {suggestion(str(chosen), KINDS)}")
+        for chosen in set(families.values()) - {"auto", *kinds}:
+            raise InputError(f"unknown family {chosen!r}; {suggestion(str(chosen), kinds)}")
         self.families = {name: chosen for name, chosen in families.items() if chosen != "auto"}
         self.singled_out = set(families if isinstance(family, Mapping) else ())
         if both := self.reserved.keys() & set(listed):
@@ -51,7 +53,7 @@ class Requests:
 
     def kind(self, name: str) -> Kind | None:
         """The kind of values that the user's family for a column takes."""
-        return KINDS[self.families[name]] if name in self.families else None
+        return self.kinds[self.families[name]] if name in self.families else None
 
     def allows_ticks(self, name: str) -> bool:
         """Whether it is left open to read a column as a tick box or a multi-select."""

@@ -1,0 +1,127 @@
+"""Checks of whether a mixture fits the rows that it was trained on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from scipy.special import chdtrc
+
+from mixzoo.analysis import thresholds
+from mixzoo.analysis.criteria import separation
+from mixzoo.analysis.health import n_outcomes
+from mixzoo.analysis.predictive import predictive_check
+from mixzoo.data.errors import InputError
+from mixzoo.data.table import gaps
+from mixzoo.inference.assignment import Scorer
+from mixzoo.inference.result import Fit
+
+
+@dataclass(frozen=True)
+class Goodness:
+    """Pearson's X² and the deviance G² over all answer patterns, or why they are withheld."""
+
+    g2: float | None = None
+    x2: float | None = None
+    df: int | None = None
+    g2_p: float | None = None
+    x2_p: float | None = None
+    withheld: str | None = None
+
+
+@dataclass(eq=False)
+class Checks:
+    """Each check is computed on first use."""
+
+    fit: Fit
+
+    @cached_property
+    def goodness(self) -> Goodness:
+        fit, n_cells = self.fit, n_outcomes(self.fit)
+        if not all(column.levels for column in fit.schema.columns):
+            return Goodness(withheld="G² and X² are for yes/no and multiple-choice items only.")
+        if n_cells > thresholds.MOST_PATTERNS_PER_ROW * fit.n_rows:
+            return Goodness(
+                withheld="G² and X² are withheld: there are far more possible patterns than rows."
+            )
+        if any(gaps(block).any() for part in fit.training_data() for block in part.blocks):
+            return Goodness(
+                withheld="G² and X² are withheld: rows with missing cells belong to no one pattern."
+            )
+        # A pattern that never occurred adds its expected count to X², and nothing to G².
+        scorer, g2, x2 = Scorer(fit), 0.0, -float(fit.n_rows)
+        for batch in scorer.batches(fit.training_data()):
+            observed = batch.table.frequency
+            log_ratio = np.log(observed / fit.n_rows) - scorer.log_likelihoods(batch)
+            g2 += 2 * float((observed * log_ratio).sum())
+            x2 += float((observed * np.exp(log_ratio)).sum())
+        df = int(n_cells) - 1 - fit.n_parameters
+        if df <= 0:
+            return Goodness(g2, x2, df, withheld="No degrees of freedom are left for a test.")
+        if fit.n_rows < thresholds.LEAST_ROWS_PER_PATTERN * n_cells:
+            return Goodness(
+                g2, x2, df, withheld="Under 5 rows to a pattern is too few for p-values."
+            )
+        return Goodness(g2, x2, df, float(chdtrc(df, g2)), float(chdtrc(df, x2)))
+
+    @property
+    def residuals_are_routine(self) -> bool:
+        items = [column for column in self.fit.schema.columns if column.levels]
+        work = self.fit.training_data().n_patterns * len(items) ** 2
+        return (
+            sum(len(item.levels) for item in items) <= thresholds.ROUTINE_LEVELS
+            and work <= thresholds.ROUTINE_RESIDUAL_WORK
+        )
+
+    @cached_property
+    def bivariate_residuals(self) -> pd.DataFrame:
+        """X² per degree of freedom of each pair of items' two-way table, largest first."""
+        fit = self.fit
+        discrete = [index for index, group in enumerate(fit.schema.groups) if group[0].levels]
+        items = [column for index in discrete for column in fit.schema.groups[index]]
+        sizes = np.array([len(item.levels) for item in items], dtype=int)
+        if sizes.sum() > thresholds.MOST_LEVELS:
+            raise InputError(
+                f"bivariate residuals are limited to {thresholds.MOST_LEVELS:,} levels in all"
+            )
+        if len(items) < 2:
+            return pd.DataFrame(columns=["first", "second", "residual"])
+        firsts = np.cumsum(sizes) - sizes
+        observed = np.zeros((sizes.sum(), sizes.sum()))
+        for table in fit.training_data().chunks(max(256, (1 << 23) // sizes.sum())):
+            codes = np.hstack([table.blocks[index] for index in discrete])
+            row, item = np.nonzero(codes >= 0)
+            ones = (np.sqrt(table.frequency[row]), (row, codes[row, item] + firsts[item]))
+            answers = scipy.sparse.coo_array(ones, (len(table), sizes.sum())).toarray()
+            observed += answers.T @ answers
+
+        def by_pair(cells: np.ndarray) -> np.ndarray:
+            return np.add.reduceat(np.add.reduceat(cells, firsts, axis=0), firsts, axis=1)
+
+        chances = np.hstack([fit.level_probabilities(item.name) for item in items])  # [K, levels]
+        answered = by_pair(observed).repeat(sizes, axis=0).repeat(sizes, axis=1)
+        expected = answered * ((chances.T * fit.weights) @ chances)
+        x2 = by_pair((observed - expected) ** 2 / np.maximum(expected, 1e-300))
+        first, second = np.array(list(combinations(range(len(items)), 2))).T
+        df = (sizes[first] - 1) * (sizes[second] - 1)
+        names = np.array([item.name for item in items], dtype=object)
+        residuals = x2[first, second] / np.maximum(df, 1)
+        pairs = pd.DataFrame(
+            {"first": names[first], "second": names[second], "residual": residuals}
+        )
+        return pairs.iloc[np.flatnonzero(df)].sort_values(
+            "residual", ascending=False, ignore_index=True
+        )
+
+    @cached_property
+    def classification(self) -> pd.DataFrame:
+        """The mean membership probabilities of the rows that are assigned to each cluster."""
+        table = pd.DataFrame(separation(self.fit).classification)
+        return table.rename_axis(index="assigned to", columns="mean probability of")
+
+    @cached_property
+    def predictive(self) -> pd.DataFrame:
+        """Statistics of the data beside their range in data drawn from the fit."""
+        return predictive_check(self.fit)

@@ -1,0 +1,109 @@
+"""Plain words for what is off in a fit. A healthy fit gets none."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from mixzoo.analysis import thresholds
+from mixzoo.inference.result import Fit
+from mixzoo.inference.settings import Method, Settings
+from mixzoo.models.mixture import MixtureModel
+
+
+class FitWarning(UserWarning):
+    """The fit finished, but something about it needs a look."""
+
+
+class NotConverged(FitWarning):
+    """The fit ran out of steps."""
+
+
+class LoneOptimum(FitWarning):
+    """Only one start found the best optimum."""
+
+
+def diagnosed(fit: Fit, settings: Settings) -> Fit:
+    """The fit with its warnings."""
+    warnings: list[Warning] = []
+    if not fit.converged and settings.n_steps is None:
+        warnings.append(
+            NotConverged(f"It did not converge in {fit.n_steps:,} steps; raise max_steps.")
+        )
+    if fit.n_best == 1 < fit.n_starts and settings.n_steps is None:
+        warnings.append(
+            LoneOptimum(
+                f"The best optimum was found by only 1 of {fit.n_starts} starts, so a better one "
+                "may exist; raise n_init, or use fewer components."
+            )
+        )
+    n_cells = math.inf if fit.n_components == 1 else fit.n_rows * len(fit.schema.columns)
+    if fit.n_parameters > (most := min(n_outcomes(fit) - 1, n_cells)):
+        warnings.append(
+            FitWarning(
+                f"The model has {fit.n_parameters:,} parameters and the data can identify at most "
+                f"{most:,.0f}, so other estimates fit equally well; use fewer components."
+            )
+        )
+    return replace(fit, warnings=(*warnings, *map(FitWarning, _look_at_rows(fit))))
+
+
+def unused_prior(
+    model: MixtureModel, prior: Mapping[str, Any] | None, methods: Sequence[Method]
+) -> list[Warning]:
+    """A warning if the user's prior was given to maximum likelihood alone."""
+    prior = prior or {}
+    shapes_a_family = any(
+        set(prior.get(own.name, ())) - set(own.settable) for own in model.families
+    )
+    if "svi" in methods or not (shapes_a_family or model.membership.name in prior):
+        return []
+    return [FitWarning("EM finds the maximum likelihood, so the prior shapes only its intervals.")]
+
+
+def in_doubt(fit: Fit) -> bool:
+    """Whether the fit may be short of the best optimum."""
+    return any(isinstance(warning, NotConverged | LoneOptimum) for warning in fit.warnings)
+
+
+def n_outcomes(fit: Fit) -> float:
+    """How many different rows there could be."""
+    logs = [math.log(len(c.levels)) if c.levels else math.inf for c in fit.schema.columns]
+    return round(math.exp(sum(logs))) if sum(logs) < 30 else math.inf
+
+
+def _look_at_rows(fit: Fit) -> Iterator[str]:
+    size = thresholds.CHECKED_CELLS // max(len(fit.schema.columns), fit.n_components)
+    batch = fit.model.encode(
+        fit.training_data().sample(int(np.clip(size, *thresholds.CHECKED_ROWS)))
+    )
+    responsibilities = batch.responsibilities(fit.parameters, batch.counts).values  # [K, N]
+
+    empty = torch.tensor(fit.sizes, device="cpu") < thresholds.EMPTY
+    if empty.any():
+        names = ", ".join(map(str, empty.nonzero()[:, 0].tolist()))
+        yield f"No row belongs to component {names}; use fewer components."
+
+    # Two components are one if their log-likelihood ratio hardly varies over their own rows.
+    scores = batch.log_joint(fit.parameters)
+    for k in range(1, fit.n_components):
+        weights = responsibilities[:k] + responsibilities[k]
+        weights = weights / weights.sum(1, keepdim=True)
+        ratio = (scores[:k] - scores[k]).clamp(-1e3, 1e3)
+        spread = (weights * (ratio - (weights * ratio).sum(1, keepdim=True)) ** 2).sum(1).sqrt()
+        twins = torch.nonzero((spread < thresholds.TWINS) & ~empty[:k] & ~empty[k])
+        if len(twins):
+            yield f"Components {int(twins[0])} and {k} are the same; use fewer components."
+            break
+
+    blocks = zip(
+        fit.model.families, batch.feature_map.family_forms, batch.table.blocks, strict=True
+    )
+    for family, form, block in blocks:
+        advice = form.advice(block, responsibilities, family.own(fit.parameters))
+        for index, text in list(advice.items())[:1]:
+            more = f" The same goes for {len(advice) - 1} more." if len(advice) > 1 else ""
+            yield f"Column {family.columns[index]!r} {text}.{more}"

@@ -1,0 +1,109 @@
+"""A posterior predictive check: does data drawn from the fit look like the real data?"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from mixzoo.analysis.marginals import most_telling, sample_rows
+from mixzoo.analysis.thresholds import REPLICATED_COLUMNS, REPLICATED_ROWS, REPLICATES
+from mixzoo.guides.base import Guide
+from mixzoo.guides.mean_field import MeanField
+from mixzoo.inference.execution.runtime import isolated
+from mixzoo.inference.result import Fit
+from mixzoo.models.spaces import Parameters
+
+_UPDATES = 5  # enough for a guide that is not in closed form to settle
+
+
+def posterior_of(fit: Fit) -> Parameters:
+    """The guide's parameters or, after EM, those that its responsibilities imply."""
+    if fit.posterior is not None:
+        return fit.posterior
+    batch, posterior = sample_rows(fit), None
+    counts = batch.counts * fit.n_rows / batch.counts.sum()
+    statistics = batch.sums(batch.responsibilities(fit.parameters, counts).values)
+    with isolated():
+        mean_field = MeanField(fit.model, batch.feature_map)
+        for _ in range(_UPDATES):
+            posterior = mean_field.update(statistics, posterior)
+    return posterior or {}
+
+
+def predictive_check(fit: Fit) -> pd.DataFrame:
+    """Each statistic with its central 95% over the replicates, the most surprising first.
+
+    Each replicate has its own draw of the parameters from the guide, and the gaps of the data.
+    """
+    patterns, rng = fit.training_data(), np.random.default_rng(0)
+    if patterns.n_rows <= REPLICATED_ROWS:
+        table = patterns.head(REPLICATED_ROWS)
+        table = table[np.arange(len(table)).repeat(table.frequency.astype(int))]
+    else:
+        table = patterns.draw(REPLICATED_ROWS, rng)
+    names = [column.name for column in most_telling(fit)[:REPLICATED_COLUMNS]]
+    places = [fit.place(name) for name in names]
+    blocks = [table.blocks[block][:, d] for block, d in places]
+    observed = np.stack([np.where(b < 0, np.nan, b) if b.dtype.kind == "i" else b for b in blocks])
+    with isolated():
+        replicated = np.where(np.isnan(observed), np.nan, _replicate(fit, places, len(table)))
+
+    own, others = _statistics(fit, names, observed[None]), _statistics(fit, names, replicated)
+    records = []
+    for label, (value,) in own.items():
+        draws = others[label][np.isfinite(others[label])]
+        if np.isfinite(value) and len(draws) > REPLICATES / 2 and np.ptp(np.append(draws, value)):
+            tail = min((draws >= value).sum(), (draws <= value).sum())
+            lower, centre, upper = np.quantile(draws, [0.025, 0.5, 0.975])
+            p_value = min(1.0, 2 * (tail + 1) / (len(draws) + 1))
+            z = (value - draws.mean()) / max(draws.std(), 1e-3 * abs(value - draws.mean()), 1e-300)
+            records.append((label, value, centre, lower, upper, p_value, z))
+    columns = ["statistic", "observed", "expected", "lower", "upper", "p_value", "z"]
+    result = pd.DataFrame(records, columns=columns)
+    return result.sort_values("z", key=lambda z: -z.abs(), ignore_index=True)
+
+
+def _replicate(fit: Fit, places: list[tuple[int, int]], n_rows: int) -> NDArray[np.float64]:
+    """[replicates, columns, rows]"""
+    (of_z, own), *of_cells = MeanField(fit.model).by_part(posterior_of(fit))
+
+    def draw(guide: Guide[Any], variational: Parameters) -> dict[str, Tensor]:
+        return {name: q.sample((REPLICATES,)) for name, q in guide.posterior(**variational).items()}
+
+    z = torch.multinomial(of_z.part.shares(**draw(of_z, own)), n_rows, replacement=True)
+    replicate, drawn = torch.arange(REPLICATES, device="cpu")[:, None], []
+    for block, d in places:
+        guide, own = of_cells[block]
+        parameters = draw(guide, {name: value[:, d] for name, value in own.items()})  # [R, K]
+        chosen = {name: value[replicate, z] for name, value in parameters.items()}
+        drawn.append(guide.part.distribution(**chosen).sample().double())
+    return torch.stack(drawn, dim=1).numpy()
+
+
+def _statistics(
+    fit: Fit, names: list[str], values: NDArray[np.float64]
+) -> dict[str, NDArray[np.float64]]:
+    """Statistics [R] of values [R, D, N]: the shape of each amount, and how pairs go together."""
+    present = ~np.isnan(values[0])
+    counts = np.maximum(present.sum(axis=-1, keepdims=True), 1)
+    centred = np.where(present, values, 0)
+    centred = np.where(present, centred - centred.sum(axis=-1, keepdims=True) / counts, 0)
+    products = centred @ centred.transpose(0, 2, 1)
+    found = {}
+    shown = names if fit.schema.named else [f"column {name}" for name in names]
+    with np.errstate(all="ignore"):
+        for d, name in enumerate(shown):
+            kind, n = fit.column(names[d]).kind, counts[d, 0]
+            if kind in ("count", "real"):
+                sd = found[f"SD of {name}"] = np.sqrt(products[:, d, d] / n)
+                found[f"skewness of {name}"] = (centred[:, d] ** 3).sum(axis=-1) / n / sd**3
+                found[f"largest {name}"] = np.fmax.reduce(values[:, d], axis=-1)
+            if kind == "count":
+                found[f"share of zeros in {name}"] = (values[:, d] == 0).sum(axis=-1) / n
+            for e in range(d):
+                scale = np.sqrt(products[:, d, d] * products[:, e, e])
+                found[f"correlation of {shown[e]} and {name}"] = products[:, d, e] / scale
+    return found

@@ -1,0 +1,30 @@
+"""Every number by which an analysis decides something. docs/statistics.md explains them."""
+
+# Intervals
+MOST_PARAMETERS = 12_000  # the information matrix is square
+ROUTINE_PARAMETERS, ROUTINE_INTERVAL_WORK = 1_500, 2e10  # up to here they take a few seconds
+EM_PRIOR_POWER = 0.5  # half a count for each level, as in Jeffreys' interval
+CERTAIN = 1e-9  # a row this sure of its cluster hides nothing
+MODE_TOLERANCE, MODE_TOLERANCE_PER_PATTERN, MODE_STEPS = 1e-5, 1e-7, 1000
+
+# Checks of fit
+MOST_PATTERNS_PER_ROW = 2  # that are possible, for G² and X²
+LEAST_ROWS_PER_PATTERN = 5  # for their p-values
+MOST_LEVELS, ROUTINE_LEVELS, ROUTINE_RESIDUAL_WORK = 12_000, 1000, 2e9  # for bivariate residuals
+REPLICATES, REPLICATED_ROWS, REPLICATED_COLUMNS = 200, 2000, 12  # in the predictive check
+
+# Warnings
+EMPTY = 0.5  # rows in a component
+TWINS = 0.05  # the SD of two components' log-likelihood ratio, below which they are one
+CHECKED_CELLS, CHECKED_ROWS = 200_000, (200, 5000)  # the sample that warnings are judged on
+
+# Choosing K
+DEFAULT_FOLDS = 5
+MOST_RESAMPLED_ROWS = 1_000_000
+REFIT_TOLERANCE = 1e-3  # nats; far below what could move a p-value
+REFIT_NUMBERS = 2_000_000  # scores in one batch of refits
+
+# Comparing and drawing
+MOST_GROUPS = 1000  # in a label
+MATCHING_ROWS = 5000  # on which two fits' components are matched
+DRAWN_CELLS, DRAWN_ROWS = 4_000_000, (500, 20_000)  # the sample that figures draw on

@@ -1,0 +1,69 @@
+"""What the guide of one part must tell the rest of the zoo."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Generic, TypeVar
+
+from torch import Tensor
+from torch.distributions import Distribution, kl_divergence
+from torch.distributions.constraints import Constraint
+
+from mixzoo.models.part import KernelForm, Natural, Part, Statistics
+from mixzoo.models.spaces import Parameters
+
+P = TypeVar("P", bound=Part, covariant=True)
+
+
+class Guide(ABC, Generic[P]):
+    """A mean-field posterior for a part's parameters. Its methods take its own by name.
+
+    It reads the priors from the part, so it sees the very distributions that the model samples.
+    """
+
+    form_type: ClassVar[type[KernelForm]]  # a guide in closed form suits only this form,
+    prior_types: ClassVar[Mapping[str, type[Distribution]]] = {}  # under priors of these types
+
+    def __init__(self, part: P, form: KernelForm) -> None:
+        self.part, self.form = part, form
+        self.priors: Mapping[str, Any] = part.priors
+
+    @classmethod
+    def suits(cls, part: Part, form: KernelForm) -> bool:
+        # A subclass with other natural parameters or another density has other expectations too.
+        same_form = type(form).natural is cls.form_type.natural and isinstance(form, cls.form_type)
+        return same_form and all(
+            isinstance(prior := part.priors.get(name), wanted)
+            and type(prior).log_prob is wanted.log_prob
+            for name, wanted in cls.prior_types.items()
+        )
+
+    @property
+    @abstractmethod
+    def supports(self) -> dict[str, Constraint]:
+        """The names of the variational parameters, and where each may lie."""
+
+    @abstractmethod
+    def posterior(self, *args: Any, **variational: Any) -> dict[str, Distribution]:
+        """The distribution of each of the part's parameters."""
+
+    @abstractmethod
+    def expected_natural(self, *args: Any, **variational: Any) -> Natural:
+        """The part's natural parameters, averaged over the posterior."""
+
+    @abstractmethod
+    def update(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
+        """A whole natural-gradient step: under a conjugate prior, prior plus statistics."""
+
+    def event_shape(self, name: str) -> tuple[int, ...]:
+        """The shape of a variational parameter, for one copy of the part's parameters."""
+        return tuple(next(iter(self.priors.values())).event_shape)
+
+    def estimate(self, *args: Any, **variational: Any) -> Parameters:
+        """The parameters that stand for the posterior."""
+        return {name: factor.mean for name, factor in self.posterior(**variational).items()}
+
+    def divergence(self, **variational: Tensor) -> Tensor:
+        """KL(posterior || prior) [..., *batch shape]."""
+        factors = self.posterior(**variational).items()
+        first, *rest = (kl_divergence(factor, self.priors[name]) for name, factor in factors)
+        return sum(rest, first)

@@ -1,0 +1,110 @@
+"""The posterior of all of a model's parameters: a guide for each part, side by side."""
+
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor
+from torch.distributions import Distribution
+
+from mixzoo.guides.base import Guide
+from mixzoo.guides.bernoulli import BernoulliGuide
+from mixzoo.guides.categorical import CategoricalGuide
+from mixzoo.guides.gaussian import GaussianGuide
+from mixzoo.guides.negative_binomial import NegativeBinomialGuide
+from mixzoo.guides.normal import NormalGuide
+from mixzoo.guides.poisson import PoissonGuide
+from mixzoo.guides.weights import WeightsGuide
+from mixzoo.models.feature_map import FeatureMap
+from mixzoo.models.mixture import MixtureModel
+from mixzoo.models.part import KernelForm, Part
+from mixzoo.models.spaces import Parameters, Space
+
+CLOSED_FORM_GUIDES: list[type[Guide[Any]]] = [
+    WeightsGuide,
+    BernoulliGuide,
+    CategoricalGuide,
+    PoissonGuide,
+    GaussianGuide,
+    NegativeBinomialGuide,
+]
+
+
+def guide_for(part: Part, form: KernelForm) -> Guide[Any]:
+    """One in closed form if the part's priors allow it, and else the normal guide."""
+    suiting = (guide for guide in CLOSED_FORM_GUIDES if guide.suits(part, form))
+    return next(suiting, NormalGuide)(part, form)
+
+
+class MeanField:
+    """Its methods take variational parameters under their names in Pyro's store.
+
+    Expectations and updates are for the data of ``feature_map``. The rest needs no data.
+    """
+
+    def __init__(self, model: MixtureModel, feature_map: FeatureMap | None = None) -> None:
+        self.model, self.feature_map = model, feature_map or model.feature_map()
+        forms = [model.membership, *self.feature_map.family_forms]
+        self.guides = list(map(guide_for, model.parts, forms))
+        self._names = [
+            {name: _stored_name(guide.part, name) for name in guide.supports}
+            for guide in self.guides
+        ]
+
+    @cached_property
+    def space(self) -> Space:
+        shapes, supports = {}, {}
+        for guide, names in zip(self.guides, self._names, strict=True):
+            batch_shape = guide.part.batch_shape(self.model.n_components)
+            for name, support in guide.supports.items():
+                shapes[names[name]] = (*batch_shape, *guide.event_shape(name))
+                supports[names[name]] = support
+        return Space(shapes, supports, self.model.device)
+
+    def by_part(self, variational: Parameters) -> list[tuple[Guide[Any], dict[str, Tensor]]]:
+        """Each guide whose parameters are there, with those under their short names."""
+        return [
+            (guide, {name: variational[stored] for name, stored in names.items()})
+            for guide, names in zip(self.guides, self._names, strict=True)
+            if all(stored in variational for stored in names.values())
+        ]
+
+    def posterior(self, variational: Parameters) -> dict[str, Distribution]:
+        """The distribution of each of the model's sites, with the part's batch shape."""
+        return {
+            guide.part.prefix + name: factor
+            for guide, own in self.by_part(variational)
+            for name, factor in guide.posterior(**own).items()
+        }
+
+    def estimate(self, variational: Parameters) -> Parameters:
+        """The model's parameters that stand for the posterior."""
+        found: dict[str, Tensor] = {}
+        for guide, own in self.by_part(variational):
+            found |= guide.part.qualified(guide.estimate(**own))
+        return found
+
+    def coefficients(self, variational: Parameters) -> Tensor:
+        """The kernel's coefficients [..., K, F], averaged over the posterior."""
+        naturals = [guide.expected_natural(**own) for guide, own in self.by_part(variational)]
+        return self.feature_map.assemble(naturals)
+
+    def update(self, statistics: Tensor, previous: Parameters | None = None) -> Parameters:
+        """Where a natural-gradient step of size 1 lands."""
+        found = {}
+        by_part = zip(self.guides, self._names, self.feature_map.by_part(statistics), strict=True)
+        for guide, names, own in by_part:
+            before = (
+                None if previous is None else {n: previous[stored] for n, stored in names.items()}
+            )
+            found |= {names[name]: value for name, value in guide.update(own, before).items()}
+        return found
+
+    def divergence(self, variational: Parameters) -> Tensor:
+        """KL(posterior || prior) [...]."""
+        (guide, own), *families = self.by_part(variational)
+        of_families = (guide.divergence(**own).sum((-1, -2)) for guide, own in families)
+        return sum(of_families, guide.divergence(**own))
+
+
+def _stored_name(part: Part, name: str) -> str:
+    return f"{part.prefix}q_{name}" if part.prefix else f"{part.name}.{name}"

@@ -1,0 +1,141 @@
+"""The guide for any family and any prior: a normal on each parameter's unconstrained scale.
+
+Nothing need be conjugate. Expectations are by quadrature, and a step comes from ordinary
+gradients: for a normal factor, the natural gradient sets the precision to -2 dE/d(variance), and
+moves the location by dE/d(location) over that precision.
+"""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+from torch.distributions.constraints import Constraint, positive, real
+
+from mixzoo.guides.base import Guide, P
+from mixzoo.models import newton
+from mixzoo.models.part import KernelForm, Natural, Statistics
+from mixzoo.models.spaces import Parameters
+
+GAUSS_HERMITE = {-math.sqrt(3): 1 / 6, 0.0: 4 / 6, math.sqrt(3): 1 / 6}  # nodes and weights
+_MOST_FOR_A_GRID = 3  # unknowns; past this, two points on each axis stand in for a grid
+_STEP_SIZES = (1.0, 0.25, 0.03)
+_FIRST_SCALE, _ON_A_BOUND, _OFF_THE_BOUND = 0.1, 20.0, 5.0
+
+
+class NormalGuide(Guide[P]):
+    def __init__(self, part: P, form: KernelForm) -> None:
+        super().__init__(part, form)
+        self.scale = part.prior_scale
+        width = self.scale.width
+        if width <= _MOST_FOR_A_GRID:
+            nodes = np.array(list(itertools.product(GAUSS_HERMITE, repeat=width)))
+            weights = np.prod(list(itertools.product(GAUSS_HERMITE.values(), repeat=width)), axis=1)
+        else:
+            nodes = math.sqrt(width) * np.vstack([np.eye(width), -np.eye(width)])
+            weights = np.full(2 * width, 0.5 / width)
+        self._nodes, self._weights = part.tensor(nodes), part.tensor(weights)  # [Q, W] and [Q]
+
+    @property
+    def supports(self) -> dict[str, Constraint]:
+        kinds = {"loc": real, "scale": positive}
+        return {f"{name}_{kind}": own for kind, own in kinds.items() for name in self.priors}
+
+    def event_shape(self, name: str) -> tuple[int, ...]:
+        return self.scale.shapes[name.rpartition("_")[0]]
+
+    def posterior(self, *args: Any, **variational: Any) -> dict[str, Distribution]:
+        factors: dict[str, Distribution] = {}
+        for name, link in self.scale.links.items():
+            normal = dist.Normal(variational[f"{name}_loc"], variational[f"{name}_scale"])
+            factors[name] = dist.TransformedDistribution(
+                normal.to_event(len(self.scale.shapes[name])), link
+            )
+        return factors
+
+    def estimate(self, *args: Any, **variational: Any) -> Parameters:
+        # The medians: the mean of a wide posterior on a log scale says nothing.
+        return self.scale.constrained(self._joined(variational, "loc"))
+
+    def expected_natural(self, *args: Any, **variational: Any) -> Natural:
+        return self._expected_natural(
+            self._joined(variational, "loc"), self._joined(variational, "scale")
+        )
+
+    def divergence(self, **variational: Tensor) -> Tensor:
+        return self._divergence(
+            self._joined(variational, "loc"), self._joined(variational, "scale")
+        )
+
+    def update(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
+        """The best of a few steps towards the natural gradient's goal, and never a worse point."""
+        if previous is None:
+            loc = self.scale.free(self.form.maximize(statistics, None))
+            loc = torch.where(
+                self.scale.is_log & (loc.abs() > _ON_A_BOUND), _OFF_THE_BOUND * loc.sign(), loc
+            )
+            scale = torch.full_like(loc, _FIRST_SCALE)
+        else:
+            loc, scale = self._joined(previous, "loc"), self._joined(previous, "scale")
+        moves, shrink = self._moves(loc, scale, statistics)
+        steps = [(size, move) for move in moves for size in _STEP_SIZES]
+        locs = self.scale.within_reach(
+            torch.stack([loc, *(loc + size * move for size, move in steps)])
+        )
+        scales = torch.stack([scale, *(scale * shrink**size for size, _ in steps)])
+        loc, scale = newton.best([locs, scales], self._elbo(locs, scales, statistics))
+        named = {"loc": self.scale.split(loc), "scale": self.scale.split(scale)}
+        return {f"{name}_{kind}": own[name] for kind, own in named.items() for name in own}
+
+    def _moves(
+        self, loc: Tensor, scale: Tensor, statistics: Statistics
+    ) -> tuple[list[Tensor], Tensor]:
+        """Steps [..., W] to try for the location, and the factor for the scale."""
+        with torch.enable_grad():
+            at = loc.detach().requires_grad_(), scale.detach().requires_grad_()
+            elbo = self._elbo(*at, statistics).sum()
+            by_loc, by_scale = torch.autograd.grad(elbo, at, create_graph=self.is_coupled)
+            # The entropy's share of the gradient is 1 / scale.
+            precision = (
+                ((1 / scale - by_scale.detach()) / scale).nan_to_num().clamp(min=0.01 / scale**2)
+            )
+            moves = [by_loc.detach() / precision]
+            if self.is_coupled:  # where parameters trade off, one step at a time would zigzag
+                moves.append(newton.uphill(by_loc.detach(), newton.hessian(by_loc, at[0])))
+        return [
+            newton.shortened(move.nan_to_num(), self.scale.is_log) for move in moves
+        ], precision.rsqrt() / scale
+
+    @property
+    def is_coupled(self) -> bool:
+        return self.scale.width > 1
+
+    def _elbo(self, loc: Tensor, scale: Tensor, statistics: Statistics) -> Tensor:
+        fit = self.form.expected_log_likelihood(self._expected_natural(loc, scale), statistics)
+        return fit - self._divergence(loc, scale)
+
+    def _expected_natural(self, loc: Tensor, scale: Tensor) -> Natural:
+        eta, log_normalizer = self.form.natural(**self.scale.constrained(self._points(loc, scale)))
+        return Natural(
+            self._mean(eta), None if log_normalizer is None else self._mean(log_normalizer)
+        )
+
+    def _divergence(self, loc: Tensor, scale: Tensor) -> Tensor:
+        entropy = (scale.log() + math.log(2 * math.pi * math.e) / 2).sum(-1)
+        return -entropy - self._mean(self.scale.log_prior(self._points(loc, scale)))
+
+    def _points(self, loc: Tensor, scale: Tensor) -> Tensor:
+        """[Q, ..., W]"""
+        nodes = self._nodes.view(len(self._nodes), *[1] * (loc.dim() - 1), self.scale.width)
+        return self.scale.within_reach(loc + scale * nodes)
+
+    def _mean(self, at_points: Tensor) -> Tensor:
+        return torch.tensordot(self._weights, at_points, dims=1)
+
+    def _joined(self, variational: Parameters, kind: str) -> Tensor:
+        """[..., W]"""
+        return self.scale.join({name: variational[f"{name}_{kind}"] for name in self.priors})

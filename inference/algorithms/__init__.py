@@ -1,0 +1,1 @@
+"""Ways to fit a model, each an ``init`` and a ``step``, and the loops that repeat a step."""

@@ -1,0 +1,32 @@
+"""What the loops need of an algorithm."""
+
+from typing import NamedTuple, Protocol
+
+from torch import Tensor
+
+from mixzoo.models.spaces import Parameters, Space
+
+
+class Step(NamedTuple):
+    objective: Tensor  # [S], at the state that was given
+    following: Parameters  # where one plain step leads
+    diagnostics: dict[str, Tensor]  # each [S, ...], for the history
+
+
+class Algorithm(Protocol):
+    """Its state is named parameters for S starts. A step never lowers its objective."""
+
+    @property
+    def space(self) -> Space: ...
+
+    def init(self, parameters: Parameters) -> Parameters:
+        """The state that begins at these parameters of the model."""
+
+    def step(self, state: Parameters, starts: Tensor) -> Step:
+        """``starts`` [S] number the starts that are left."""
+
+    def estimate(self, state: Parameters) -> Parameters:
+        """The model's parameters."""
+
+    def project(self, state: Parameters) -> Parameters:
+        """A state within the space's bounds, made valid in every other way too."""

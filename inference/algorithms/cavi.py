@@ -1,0 +1,43 @@
+"""Coordinate ascent variational inference, which raises the ELBO."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from mixzoo.guides.mean_field import MeanField
+from mixzoo.inference.algorithms.base import Step
+from mixzoo.inference.execution.dataset import Dataset
+from mixzoo.models.spaces import Parameters, Space
+
+
+@dataclass
+class CAVI:
+    """Its state is the guide's parameters.
+
+    Its steps are those of natural-gradient SVI, for many starts at once and without Pyro.
+    """
+
+    mean_field: MeanField
+    data: Dataset
+    dtype: torch.dtype = torch.float64
+
+    @property
+    def space(self) -> Space:
+        return self.mean_field.space
+
+    def init(self, parameters: Parameters) -> Parameters:
+        """The posterior given the responsibilities that the parameters imply."""
+        coefficients = self.data.feature_map.coefficients(parameters)
+        return self.mean_field.update(self.data.e_step(coefficients, self.dtype)[1])
+
+    def step(self, state: Parameters, starts: Tensor | None = None) -> Step:
+        expected, statistics = self.data.e_step(self.mean_field.coefficients(state), self.dtype)
+        elbo = expected - self.mean_field.divergence(state)
+        return Step(elbo, self.mean_field.update(statistics, state), {})
+
+    def estimate(self, state: Parameters) -> Parameters:
+        return self.mean_field.estimate(state)
+
+    def project(self, state: Parameters) -> Parameters:
+        return state

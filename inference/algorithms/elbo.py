@@ -1,0 +1,85 @@
+"""Pyro's ELBO for rows that have counts, come in chunks and are shared among workers."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import pyro
+import torch
+from pyro.infer import TraceEnum_ELBO
+from pyro.poutine.messenger import Messenger
+from torch import Tensor
+
+from mixzoo.guides.mean_field import MeanField
+from mixzoo.inference.execution.workers import Workers
+from mixzoo.models.batch import Batch
+
+
+class ChunkedELBO(TraceEnum_ELBO):
+    """``TraceEnum_ELBO`` summed over chunks of rows, and over workers.
+
+    Each chunk is a subsample, so its ELBO estimates the whole one; they are averaged by size.
+    On the way it collects the expected ``statistics`` [K, F], which are the gradient of the ELBO
+    with respect to the likelihood's coefficients, and the ``entropy`` of the assignments.
+    """
+
+    def __init__(self, mean_field: MeanField, workers: Workers) -> None:
+        super().__init__(max_plate_nesting=1)  # type: ignore[no-untyped-call]
+        self.mean_field, self.workers = mean_field, workers
+        shape = mean_field.model.n_components, mean_field.feature_map.n_features
+        self.statistics = torch.zeros(shape, dtype=torch.float64, device=mean_field.model.device)
+        self.entropy = self.statistics.new_zeros(())
+
+    def loss_and_grads(
+        self,
+        model: Callable[..., Any],
+        guide: Callable[..., Any],
+        chunks: Iterable[Batch],
+        size: int,
+    ) -> float:
+        """``size`` is the number of rows in all workers' chunks together."""
+        loss, entropy = torch.zeros_like(self.entropy), torch.zeros_like(self.entropy)
+        statistics = torch.zeros_like(self.statistics)
+        leaves = [pyro.param(name).unconstrained() for name in self.mean_field.space.shapes]  # type: ignore[attr-defined]
+        for batch in chunks:
+            share = len(batch) / size
+            with _RowSites(batch) as sites:
+                part = share * self.differentiable_loss(model, guide, batch.counted_once)  # type: ignore[no-untyped-call]
+            sites.coefficients.retain_grad()
+            part.backward()
+            assert sites.coefficients.grad is not None
+            statistics -= sites.coefficients.grad
+            entropy += share * sites.entropy
+            loss += part.detach()
+        # A Dirichlet over one level is a constant, and torch gives it the gradient NaN.
+        own = [torch.zeros_like(p) if p.grad is None else p.grad.nan_to_num() for p in leaves]
+        loss, self.entropy, self.statistics, *gradients = self.workers.add_up(
+            loss, entropy, statistics, *own
+        )
+        for leaf, gradient in zip(leaves, gradients, strict=True):
+            leaf.grad = gradient
+        return float(loss)
+
+
+class _RowSites(Messenger):
+    """Weights each row by its count, and picks out the coefficients and the entropy of q(z).
+
+    Scaling is exact here, because the guide enumerates z and both sides are scaled alike.
+    """
+
+    coefficients: Tensor
+    entropy: Tensor
+
+    def __init__(self, batch: Batch) -> None:
+        super().__init__()
+        self.counts = batch.counts if batch.repeated else 1.0
+
+    def _pyro_sample(self, msg: Any) -> None:
+        if msg["name"] in ("z", "x"):
+            msg["scale"] = msg["scale"] * self.counts
+
+    def _pyro_post_sample(self, msg: Any) -> None:
+        if msg["name"] == "x":
+            self.coefficients = msg["infer"]["coefficients"]
+        elif msg["name"] == "z" and not hasattr(self, "entropy"):  # the guide runs first
+            logits = msg["fn"].logits.T  # [K, N]
+            self.entropy = -((logits.exp() * logits).sum(0) * msg["scale"]).sum()

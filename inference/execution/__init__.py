@@ -1,0 +1,1 @@
+"""Where and how a fit runs: devices, chunks, minibatches, workers, checkpoints and progress."""

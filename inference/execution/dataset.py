@@ -1,0 +1,141 @@
+"""All the rows of a fit, as batches on the device, and the one place where they are added up."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mixzoo.data.patterns import MEMORY, Patterns
+from mixzoo.data.table import Table
+from mixzoo.inference import thresholds
+from mixzoo.inference.execution.workers import ALONE, Workers
+from mixzoo.models.batch import Batch
+from mixzoo.models.feature_map import FeatureMap
+
+# By device, the most at a time: on a CPU the scores stay in cache, and on a GPU they fill the card.
+_ROWS = {"cpu": 1 << 16, "cuda": 1 << 20}
+_CELLS = {"cpu": 1 << 24, "cuda": 1 << 27}
+_SCORES = {"cpu": 1 << 20, "cuda": 1 << 28}
+_FEWEST_SCORES = 32  # of one row; narrower products waste the vector units
+
+
+def chunk_rows(n_columns: int, n_components: int, device: torch.device) -> int:
+    return max(1, min(_ROWS[device.type], _CELLS[device.type] // max(n_columns, 4 * n_components)))
+
+
+@dataclass(eq=False)
+class Dataset:
+    """``feature_map`` must be made for these rows. Batches are kept while ``memory`` lasts."""
+
+    feature_map: FeatureMap
+    patterns: Patterns
+    workers: Workers = ALONE
+    memory: int = MEMORY
+    max_components: int = 1
+    _kept: list[Batch] = field(default_factory=list, init=False)
+    _all_kept: bool = field(default=False, init=False)
+
+    @cached_property
+    def chunk_size(self) -> int:
+        return chunk_rows(self.feature_map.n_columns, self.max_components, self.feature_map.device)
+
+    @property
+    def n_cells(self) -> int:
+        return self.patterns.n_patterns * self.feature_map.n_columns
+
+    def __iter__(self) -> Iterator[Batch]:
+        """This worker's share of each chunk."""
+        if self._all_kept:
+            yield from self._kept
+            return
+        device = self.feature_map.device
+        room = self.memory // 2 if device.type == "cpu" else torch.cuda.mem_get_info(device)[1] // 2
+        for index, table in enumerate(self._shares(self.chunk_size)):
+            kept = index < len(self._kept)
+            batch = (
+                self._kept[index]
+                if kept
+                else Batch(self.feature_map, table, self.patterns.n_patterns)
+            )
+            room -= batch.features.nbytes + table.nbytes
+            if room >= 0 and not kept:
+                self._kept.append(batch)
+            yield batch
+        self._all_kept = room >= 0
+
+    def e_step(
+        self, coefficients: Tensor, dtype: torch.dtype = torch.float64, counts: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """From coefficients [S, K, F]: log-likelihoods [S] and expected statistics [S, K, F].
+
+        ``counts`` [S, N] give each start its own data, as bootstrap replicates have. The
+        log-likelihoods then lack ``h(x)``.
+        """
+        narrow, totals, passed = coefficients.to(dtype), None, 0
+        for batch in self:
+            n_scores = max(_SCORES[narrow.device.type] // len(batch), _FEWEST_SCORES)
+            own = None if counts is None else counts[:, None, passed : passed + len(batch)]
+            value, sums = _e_step(batch, narrow, own, n_scores // narrow.shape[1] + 1)
+            totals = (value, sums) if totals is None else (totals[0] + value, totals[1] + sums)
+            passed += len(batch)
+        if totals is None:  # a worker with no rows
+            totals = coefficients.new_zeros(len(narrow)), torch.zeros_like(coefficients)
+        values, statistics = self.workers.add_up(*totals)
+        return (values + self.log_base if counts is None else values), statistics
+
+    @cached_property
+    def log_base(self) -> float:
+        """The sum of ``h(x)``."""
+        # Small slices keep the temporaries in cache, and none of them needs its features.
+        tables = self._shares(max(1, (1 << 17) // self.feature_map.n_columns))
+        batches = (Batch(self.feature_map, table) for table in tables)
+        own = sum(one.log_base @ one.counts for one in batches) if self.feature_map.has_base else 0
+        total = torch.as_tensor(own, dtype=torch.float64, device=self.feature_map.device)
+        return float(self.workers.add_up(total)[0])
+
+    def _shares(self, size: int) -> Iterator[Table]:
+        return filter(len, map(self.workers.share, self.patterns.chunks(size * self.workers.count)))
+
+    def rows_per_worker(self) -> list[int]:
+        totals = np.zeros(self.workers.count)
+        for table in self.patterns.chunks(self.chunk_size * self.workers.count):
+            totals += [self.workers.share(table, r).frequency.sum() for r in range(len(totals))]
+        return [int(total) for total in totals]
+
+    def sample(self, size: int) -> "Dataset":
+        """Itself if it is small, else a fixed sample that is weighted to stand for all rows."""
+        if self.patterns.n_patterns <= 2 * size:
+            return self
+        sample = self.patterns.sample(size)
+        weighted = sample.with_frequency(sample.frequency * self.patterns.n_rows / size)
+        return replace(self, patterns=Patterns([weighted], memory=1 << 62))
+
+    @property
+    def for_search(self) -> "Dataset":
+        """The rows on which starts are compared."""
+        return self._search_sample or self
+
+    @cached_property
+    def _search_sample(self) -> "Dataset | None":
+        """None in place of itself, for a cycle would keep the batches alive after the fit."""
+        sample = self.sample(thresholds.SEARCH_ROWS)
+        return None if sample is self else sample
+
+
+def _e_step(
+    batch: Batch, coefficients: Tensor, counts: Tensor | None, n_starts: int
+) -> tuple[Tensor, Tensor]:
+    """One batch's share, ``n_starts`` at a time. ``counts`` are [S, 1, N]."""
+    if len(coefficients) > n_starts:
+        runs = (slice(first, first + n_starts) for first in range(0, len(coefficients), n_starts))
+        parts = [
+            _e_step(batch, coefficients[r], None if counts is None else counts[r], n_starts)
+            for r in runs
+        ]
+        return torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts])
+    counts, membership = batch.counts if counts is None else counts, batch.feature_map.membership
+    responsibilities, log_evidence = membership.responsibilities(batch.scores(coefficients), counts)
+    return (log_evidence * counts).sum((1, 2)), batch.sums(responsibilities).double()

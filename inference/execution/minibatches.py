@@ -1,0 +1,48 @@
+"""The rows that each step of SVI sees."""
+
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+
+from mixzoo.data.patterns import Patterns
+from mixzoo.data.table import Table
+from mixzoo.inference import thresholds
+from mixzoo.inference.execution.dataset import Dataset
+from mixzoo.inference.execution.runtime import Stream, random_stream
+from mixzoo.inference.settings import Settings
+from mixzoo.models.batch import Batch
+
+_POOL_CELLS, _MOST_IN_POOL = 1 << 23, 64
+
+
+def minibatch_size(settings: Settings, patterns: Patterns) -> int | None:
+    """None where every step sees all the rows."""
+    if isinstance(size := settings.batch_size, int):
+        return size if size < patterns.n_rows else None
+    large = patterns.n_patterns > thresholds.AUTO_BATCH_PAST
+    return thresholds.AUTO_BATCH if size == "auto" and large else None
+
+
+def rows_of_steps(
+    data: Dataset, size: int | None, seed: int
+) -> Callable[[int], tuple[Iterable[Batch], int]]:
+    """For a step: this worker's chunks, and the number of rows in all workers' together.
+
+    Minibatches are independent draws, so the order of the files can't matter.
+    """
+    if size is None:
+        return lambda step: (data, data.patterns.n_patterns)
+    per_pool = min(_MOST_IN_POOL, max(1, _POOL_CELLS // (size * data.feature_map.n_columns)))
+
+    @lru_cache(maxsize=1)  # one pass over data on disk serves many steps
+    def pool(number: int) -> Table:
+        return data.patterns.draw(per_pool * size, random_stream(seed, Stream.MINIBATCHES, number))
+
+    def rows_of(step: int) -> tuple[Iterable[Batch], int]:
+        number, place = divmod(step, per_pool)
+        own = data.workers.share(pool(number)[place * size : (place + 1) * size])
+        chunks = (
+            own[first : first + data.chunk_size] for first in range(0, len(own), data.chunk_size)
+        )
+        return (Batch(data.feature_map, chunk, data.patterns.n_rows) for chunk in chunks), size
+
+    return rows_of

@@ -1,0 +1,68 @@
+"""A fit by EM: search among the starts, then take the winner to the top in double precision."""
+
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from mixzoo.inference import thresholds
+from mixzoo.inference.algorithms.ascent import ascend
+from mixzoo.inference.algorithms.em import EM
+from mixzoo.inference.execution.monitor import Monitor
+from mixzoo.inference.result import Fit
+from mixzoo.inference.search.labelling import by_falling_share, order_by_priors
+from mixzoo.inference.search.race import Race
+from mixzoo.inference.search.starts import Starts
+from mixzoo.inference.search.stopping import stopping_for
+from mixzoo.inference.settings import Settings
+from mixzoo.models.spaces import Parameters, unstacked
+
+
+def fit_em(starts: Starts, settings: Settings, monitor: Monitor) -> Fit:
+    model, data, label = starts.model, starts.data, f"EM K={starts.model.n_components}"
+    searched = data.for_search if settings.n_steps is None else data
+    coarse, fine = stopping_for(settings, data), stopping_for(settings, data, polish=True)
+    with torch.inference_mode():  # a fifth faster on small data
+        race = Race(starts, partial(EM, model, searched), coarse, monitor).run(label)
+        # Steps on a sample are no part of the history of the whole data.
+        earlier = race.winner if searched is data else None
+        finished = earlier is not None and bool(earlier.converged)
+        if earlier is not None:
+            steps = fine.max_steps - len(earlier.history["objective"]) + 1
+            if finished:  # one step mends single precision; more seek the last digits
+                same = fine.tolerance == coarse.tolerance
+                steps = min(steps, 1 if same else thresholds.POLISHING_STEPS)
+            fine = replace(fine, max_steps=steps)
+        with monitor.bar(label) as bar:
+            slot = monitor.checkpoint.slot()
+            final = ascend(
+                EM(model, data), race.winner.states, fine, slot=slot, tick=lambda _: bar.update()
+            )
+
+    history = _joined(earlier.history, final.history) if earlier else final.history
+    path = _joined(earlier.path, final.path) if earlier else final.path
+    parameters = unstacked(final.states)
+    order = order_by_priors(model, parameters)
+    order = by_falling_share(model, parameters) if order is None else order
+    return Fit(
+        method="em",
+        schema=starts.schema,
+        model=model,
+        parameters=model.space.reorder(parameters, order),
+        log_likelihood=float(final.objectives[0]),
+        n_rows=data.patterns.n_rows,
+        converged=finished or bool(final.converged[0]),
+        n_starts=len(race.objectives),
+        n_best=race.n_best,
+        records={"log_likelihood": history["objective"], "q": history["q"]},
+        path=model.space.reorder(path, order),
+        sizes=tuple((model.shares(parameters)[order] * data.patterns.n_rows).tolist()),
+        device=str(model.device),
+        patterns=data.patterns,
+    )
+
+
+def _joined(earlier: Parameters, later: Parameters) -> dict[str, Tensor]:
+    """The later steps begin where the earlier ones end."""
+    return {key: torch.cat([earlier[key][:-1], later[key]]) for key in later}

@@ -1,0 +1,1 @@
+"""Where fits start, which start wins, and when to stop."""

@@ -1,0 +1,41 @@
+"""When to stop, for data of a given size."""
+
+from mixzoo.data.patterns import Patterns
+from mixzoo.inference import thresholds
+from mixzoo.inference.algorithms.ascent import Stopping
+from mixzoo.inference.execution.dataset import Dataset
+from mixzoo.inference.settings import Settings
+
+
+def stopping_for(settings: Settings, data: Dataset, polish: bool = False) -> Stopping:
+    """The rule for a search among starts or, with ``polish``, for the last climb of its winner."""
+    if settings.n_steps is not None:
+        return Stopping(None, settings.n_steps, settings.accelerate)
+    n_rows, n_patterns = data.patterns.n_rows, data.patterns.n_patterns
+    many = n_patterns > thresholds.MANY_PATTERNS
+    each = thresholds.TOLERANCE_PER_PATTERN_IF_MANY if many else thresholds.TOLERANCE_PER_PATTERN
+    tolerance = max(each * n_patterns, thresholds.TOLERANCE_PER_ROW * n_rows)
+    tolerance = min(max(tolerance, thresholds.LEAST_TOLERANCE), thresholds.MOST_TOLERANCE)
+    if polish and data.n_cells <= thresholds.POLISHED_CELLS:
+        rounding = 1e-15 * n_rows**2
+        tolerance = min(tolerance, max(thresholds.POLISHED_TOLERANCE, rounding))
+    if settings.tol is not None:
+        tolerance = settings.tol * n_rows
+    patience = None if polish else thresholds.PATIENCE_IF_MANY if many else thresholds.PATIENCE
+    return Stopping(tolerance, settings.max_steps, settings.accelerate, patience)
+
+
+def until_converged(settings: Settings, data: Dataset) -> Stopping:
+    """The rule for screening starts and for refits, which ``n_steps`` doesn't bind."""
+    return stopping_for(settings.model_copy(update={"n_steps": None}), data)
+
+
+def same_optimum(patterns: Patterns, best: float) -> float:
+    """Objectives this close to the best count as the same optimum."""
+    if patterns.n_patterns > thresholds.MANY_PATTERNS:
+        return thresholds.SAME_SHARE_IF_MANY * abs(best)
+    by_size = (
+        thresholds.SAME_PER_PATTERN * patterns.n_patterns,
+        thresholds.SAME_PER_ROW * patterns.n_rows,
+    )
+    return max(thresholds.SAME_OPTIMUM, *by_size)

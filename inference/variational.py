@@ -1,0 +1,172 @@
+"""A fit by SVI: CAVI screens the starts, and Pyro's loop fits the winner."""
+
+import math
+from functools import partial
+
+import torch
+from pyro.infer import SVI
+from torch import Tensor
+
+from mixzoo.data.errors import InputError
+from mixzoo.guides.mean_field import MeanField
+from mixzoo.guides.mixture import MixtureGuide
+from mixzoo.inference import thresholds
+from mixzoo.inference.algorithms.ascent import Ascent, ascend
+from mixzoo.inference.algorithms.cavi import CAVI
+from mixzoo.inference.algorithms.elbo import ChunkedELBO
+from mixzoo.inference.algorithms.noisy import NoisyLoop
+from mixzoo.inference.algorithms.optimizers import Adam, NaturalGradient, read_store, write_store
+from mixzoo.inference.algorithms.svi import PyroSVI
+from mixzoo.inference.execution.dataset import Dataset
+from mixzoo.inference.execution.minibatches import minibatch_size, rows_of_steps
+from mixzoo.inference.execution.monitor import Monitor
+from mixzoo.inference.execution.runtime import isolated
+from mixzoo.inference.result import Fit
+from mixzoo.inference.search.labelling import by_falling_share, order_by_priors
+from mixzoo.inference.search.race import Race
+from mixzoo.inference.search.starts import Starts
+from mixzoo.inference.search.stopping import stopping_for, until_converged
+from mixzoo.inference.settings import Settings
+from mixzoo.models.spaces import Parameters, stacked, unstacked
+
+
+def fit_svi(starts: Starts, settings: Settings, monitor: Monitor) -> Fit:
+    if settings.guide_start == "prior" and settings.optimizer != "adam":
+        raise InputError("guide_start: prior needs optimizer: adam, whose noise parts the clusters")
+    if settings.optimizer == "natural" and (settings.learning_rate or 1) > 1:
+        raise InputError("a natural-gradient learning_rate is a share of a whole step: at most 1")
+    model, data, race = starts.model, starts.data, None
+    whole_steps = settings.optimizer == "natural" and (settings.learning_rate or 1) == 1
+    noisy = not whole_steps or minibatch_size(settings, data.patterns) is not None
+    with isolated(settings.seed, model.device):
+        mean_field = MeanField(model, data.feature_map)
+        descend = partial(
+            _descend_noisily if noisy else _descend, mean_field, data, settings, monitor
+        )
+        if settings.guide_start == "prior":
+            shape = 1, model.n_components, data.feature_map.n_features
+            no_data = torch.full(shape, 1e-300, dtype=torch.float64, device=model.device)
+            final = descend(mean_field.update(no_data))
+        elif starts.n_first == 1:
+            final = descend(CAVI(mean_field, data.for_search).init(starts.draw(1)))
+        else:
+            race = _screen(mean_field, starts, settings, monitor)
+            retraced = not noisy and settings.n_steps is None and _is_quick_to_retrace(race)
+            final = descend(race.start if retraced else race.winner.states)
+            # Rounding can tip a start that lay between two optima.
+            if retraced and float(final.objectives[0]) < race.best - race.margin:
+                final = descend(race.winner.states)
+        return _fit(mean_field, starts, final, race)
+
+
+def _screen(mean_field: MeanField, starts: Starts, settings: Settings, monitor: Monitor) -> Race:
+    model, data = starts.model, starts.data
+    race = Race(
+        starts, partial(CAVI, mean_field, data.for_search), until_converged(settings, data), monitor
+    )
+    race.run(f"SVI K={model.n_components}, screening starts")
+    # Where components have priors of their own, the right clusters may have the wrong numbers.
+    if (order := order_by_priors(model, race.estimate())) is not None:
+        race.enter(stacked(model.space.reorder(race.estimate(), order)))
+    return race
+
+
+def _is_quick_to_retrace(race: Race) -> bool:
+    """Whether Pyro's loop can repeat the winner's descent from its random start."""
+    steps, data = len(race.winner.history["objective"]), race.starts.data
+    work = steps * data.n_cells * race.starts.model.n_components
+    return (
+        steps <= thresholds.RETRACED_STEPS
+        and work < thresholds.RETRACED_WORK
+        and data.for_search is data
+    )
+
+
+def _descend(
+    mean_field: MeanField, data: Dataset, settings: Settings, monitor: Monitor, start: Parameters
+) -> Ascent:
+    stopping = stopping_for(settings, data)  # no one quotes a variational fit to its last digit
+    with monitor.bar(f"SVI K={mean_field.model.n_components}", settings.n_steps, delay=0) as bar:
+
+        def tick(elbo: Tensor) -> None:
+            bar.set_postfix_str(f"ELBO {float(elbo[0]):,.2f}", refresh=False)
+            bar.update()
+
+        algorithm = PyroSVI(mean_field, data, settings.seed)
+        return ascend(algorithm, start, stopping, slot=monitor.checkpoint.slot(), tick=tick)
+
+
+def _descend_noisily(
+    mean_field: MeanField, data: Dataset, settings: Settings, monitor: Monitor, start: Parameters
+) -> Ascent:
+    model, space, size = mean_field.model, mean_field.space, minibatch_size(settings, data.patterns)
+    elbo, natural = ChunkedELBO(mean_field, data.workers), settings.optimizer == "natural"
+    rate = settings.learning_rate
+    optimizer = NaturalGradient(elbo, rate or 1.0) if natural else Adam(rate, settings.betas)
+    on_sample = CAVI(mean_field, data.sample(thresholds.JUDGED_ROWS))
+    recorded = space.first(thresholds.MOST_RECORDED).shapes
+
+    def judge() -> tuple[float, dict[str, Tensor]]:
+        state = read_store(space.shapes)
+        return float(on_sample.step(stacked(state)).objective), {n: state[n] for n in recorded}
+
+    write_store(unstacked(start), space)
+    svi = SVI(model, MixtureGuide(model), optimizer, elbo)
+    loop = NoisyLoop(
+        svi, optimizer, rows_of_steps(data, size, settings.seed), judge, settings.seed, model.device
+    )
+    tolerance = None if settings.tol is None else settings.tol * data.patterns.n_rows
+    more_halvings = max(0, round(math.log2(thresholds.QUIET_BATCH / size))) if size else 0
+    with monitor.bar(f"SVI K={model.n_components}", settings.n_steps, delay=0) as bar:
+        slot = monitor.checkpoint.slot()
+        ended = loop.run(settings.n_steps, settings.max_steps, tolerance, more_halvings, slot, bar)
+
+    state: Parameters = stacked(read_store(space.shapes))
+    if size and natural and settings.n_steps is None:
+        # Every row has its say once, so that the posterior is as narrow as the data allows.
+        state = CAVI(mean_field, data).step(state).following
+    history, steps = ended.history(model.device), [own.step for own in ended.judgements]
+    states = [*(own.parameters for own in ended.judgements[:-1]), unstacked(state)]
+    path = {name: torch.stack([own[name] for own in states]) for name in recorded}
+    converged = torch.tensor([ended.converged], device=model.device)
+    return Ascent(history["objective"][-1:], state, converged, history, path, steps)
+
+
+def _fit(mean_field: MeanField, starts: Starts, final: Ascent, race: Race | None) -> Fit:
+    if not math.isfinite(final.objectives[0]):
+        raise InputError("SVI diverged; lower the learning_rate, or check the priors and init")
+    model, data, posterior = starts.model, starts.data, unstacked(final.states)
+    parameters = model.project(mean_field.estimate(posterior))
+    # One pass over the rows gives both the log-likelihood and the exact ELBO.
+    coefficients = [data.feature_map.coefficients(parameters), mean_field.coefficients(posterior)]
+    (log_likelihood, expected), statistics = data.e_step(torch.stack(coefficients))
+    sizes = data.feature_map.by_part(statistics[1])[0].sums[:, 0]
+    elbo, records, path = (
+        expected - mean_field.divergence(posterior),
+        dict(final.history),
+        mean_field.estimate(final.path),
+    )
+    elbos = torch.cat([records.pop("objective")[:-1], elbo[None]])
+    if order_by_priors(model, parameters) is None:  # else each component keeps its prior's number
+        order = by_falling_share(model, parameters)
+        parameters, path = (model.space.reorder(own, order) for own in (parameters, path))
+        posterior, sizes = mean_field.space.reorder(posterior, order), sizes[order]
+    return Fit(
+        method="svi",
+        schema=starts.schema,
+        model=model,
+        parameters=parameters,
+        log_likelihood=float(log_likelihood),
+        n_rows=data.patterns.n_rows,
+        converged=bool(final.converged[0]),
+        n_starts=1 if race is None else len(race.objectives),
+        n_best=1 if race is None else race.n_best,
+        records={"loss": records.pop("loss"), "elbo": elbos, **records},
+        path=path,
+        path_steps=final.path_steps,
+        posterior=posterior,
+        elbo=float(elbo),
+        sizes=tuple(sizes.tolist()),
+        device=str(model.device),
+        patterns=data.patterns,
+    )

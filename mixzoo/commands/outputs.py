@@ -1,0 +1,148 @@
+"""Write the files of a finished run."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mixzoo import __version__, saved
+from mixzoo.analysis import intervals
+from mixzoo.analysis.checks import Checks
+from mixzoo.analysis.criteria import fit_statistics
+from mixzoo.analysis.health import unused_prior
+from mixzoo.analysis.selection import Sweep
+from mixzoo.commands import run_folder
+from mixzoo.commands.scoring import write_assignments
+from mixzoo.config import Config, config_yaml
+from mixzoo.data.detect.plan import Plan
+from mixzoo.data.errors import InputError
+from mixzoo.data.source import Source
+from mixzoo.estimator import Mixture
+from mixzoo.inference.result import Fit
+from mixzoo.inference.settings import Settings
+from mixzoo.report.csv_files import append_csv
+from mixzoo.report.run import Run
+
+
+def write_outputs(
+    folder: Path,
+    name: str,
+    config: Config,
+    source: Source,
+    plan: Plan,
+    sweep: Sweep,
+    facts: dict[str, Any],
+) -> Run:
+    wanted, skipped, residuals = config.output.intervals, [], None
+    on_request = "were not computed{}; add --set output.intervals=true."
+    reason = on_request.format(", for this model is large" if wanted else "")
+    try:
+        if wanted is True or (wanted and intervals.is_routine(sweep.chosen[0])):
+            sweep = sweep.with_chosen([intervals.with_intervals(fit) for fit in sweep.chosen])
+        else:
+            skipped.append(f"Intervals {reason}")
+        if wanted is True or (wanted and Checks(sweep.chosen[0]).residuals_are_routine):
+            residuals = Checks(sweep.chosen[0]).bivariate_residuals
+        elif sum(bool(column.levels) for column in plan.schema.columns) > 1:
+            skipped.append(f"Bivariate residuals {reason}")
+    except InputError as limit:
+        skipped.append(f"Not computed: {limit}.")
+    chosen = sweep.chosen
+    skipped += map(str, unused_prior(chosen[0].model, config.model.prior, config.inference.methods))
+    tallies = write_assignments(folder / "assignments.csv", source, chosen, sweep.fits)
+
+    for fit in chosen:
+        table = fit.parameter_table()
+        append_csv(folder / "parameters.csv", table.assign(method=fit.method)[["method", *table]])
+        settings = _estimator(config, fit).settings_to_save()
+        saved.write_model(folder / f"{fit.method}{saved.SUFFIX}", fit, settings)
+    append_csv(folder / "selection.csv", sweep.table.reset_index())
+    if residuals is not None and len(residuals):
+        append_csv(folder / "residuals.csv", residuals)
+    (folder / "config.yaml").write_text(config_yaml(config), encoding="utf-8")
+
+    data = config.data
+    run = Run(
+        name=name,
+        origin=data.path.name if data.path else f"the bundled data set {data.dataset}",
+        plan=plan,
+        label=source.options.label,
+        sweep=sweep,
+        checks=Checks(chosen[0]),
+        residuals=residuals,
+        skipped=skipped,
+        confusions=tallies.confusions,
+        comparison=tallies.comparison,
+        version=__version__,
+    )
+    if config.output.report:
+        from mixzoo.report.page import write_report
+
+        write_report(folder, run)
+    summary = _summary(run, facts) | run_folder.manifest(folder)
+    text = json.dumps(summary, indent=2, ensure_ascii=False, allow_nan=False)
+    (folder / "summary.json").write_text(text + "\n", encoding="utf-8")
+    return run
+
+
+def _estimator(config: Config, fit: Fit) -> Mixture:
+    """The estimator that stands for a config."""
+    data = config.data.model_dump(mode="json", exclude_defaults=True)
+    own = {key: data.pop(key) for key in ("columns", "missing", "rounding") if key in data}
+    return Mixture(
+        config.model.family,
+        fit.n_components,
+        method=fit.method,
+        random_state=config.inference.seed,
+        prior=config.model.prior or None,
+        data_options=data,
+        **own,
+        **config.inference.model_dump(include=set(Settings.model_fields) - {"seed"}),
+    )
+
+
+def _summary(run: Run, facts: dict[str, Any]) -> dict[str, Any]:
+    fits = []
+    for fit in run.sweep.fits:
+        entry = fit_statistics(fit) | {
+            "weights": fit.weights.tolist(),
+            "converged": fit.converged,
+            "n_steps": fit.n_steps,
+            "seconds": fit.seconds,
+            "warnings": list(map(str, fit.warnings)),
+        }
+        if fit.posterior is None:
+            del entry["elbo"]
+        elif (concentration := fit.posterior.get("weights.concentration")) is not None:
+            entry["weight_concentration"] = concentration.tolist()
+        if fit in run.confusions:
+            entry["accuracy"] = run.confusions[fit].accuracy
+        fits.append(entry)
+    summary = {
+        "version": run.version,
+        "n_rows": run.fit.n_rows,
+        **facts,
+        "selected_n_components": run.sweep.selected,
+        "criterion": run.sweep.criterion,
+        "families": {column.name: column.family for column in run.fit.schema.columns},
+        "plan": run.plan.records,
+        "notes": run.plan.notes + run.skipped,
+        "warnings": list(map(str, run.sweep.warnings)),
+        "fits": fits,
+        "selection": _records(run.sweep.table.reset_index()),
+        "goodness_of_fit": asdict(run.checks.goodness),
+        "classification": [list(row.values()) for row in _records(run.checks.classification)],
+    }
+    if run.comparison is not None:
+        summary["comparison"] = {
+            "svi_component_of_each_em_component": run.comparison.matching.tolist(),
+            "agreement": run.comparison.agreement,
+            "adjusted_rand_index": run.comparison.adjusted_rand_index,
+        }
+    return summary
+
+
+def _records(table: pd.DataFrame) -> list[dict[Any, Any]]:
+    return table.astype(object).where(table.notna(), None).to_dict("records")

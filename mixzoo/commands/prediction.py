@@ -1,0 +1,77 @@
+"""The ``predict`` command: score a new file with a saved model."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mixzoo.commands.overwriting import check_output_file
+from mixzoo.commands.scoring import assignment_columns, row_keys
+from mixzoo.data.errors import InputError, Note, counted, merged
+from mixzoo.data.readers.files import BINARY, is_scored_table
+from mixzoo.data.scratch import staged
+from mixzoo.data.spelling import fold
+from mixzoo.estimator import load
+from mixzoo.inference.assignment import Scorer
+from mixzoo.inference.settings import Method
+from mixzoo.models.families.base import Family
+from mixzoo.report.csv_files import append_csv
+from mixzoo.report.reading import printable
+
+
+def predict(
+    model_path: Path,
+    data: Path,
+    out: Path | None,
+    method: Method | None,
+    overrides: Sequence[tuple[str, Any]],
+    overwrite: bool,
+    families: Sequence[type[Family]] = (),
+) -> None:
+    out = out or Path(data.stem.replace("*", "").replace("?", "") + "_scored.csv")
+    if stray := [key for key, _ in overrides if not key.startswith("data.")]:
+        raise InputError(f"predict takes only data keys, such as data.encoding, not {stray[0]!r}")
+    model = load(model_path, method, families)
+    fit, n_rows = model.result_, 0
+    source = model.source(data, overrides=overrides, tell=_print_notes)
+    inputs = [*source.paths, model_path]
+    is_ours = partial(_holds_scores, {"file", "row", *map(fold, source.options.reserved)})
+    check_output_file(out, overwrite, inputs, "a table as predict wrote it", is_ours)
+    if out.suffix.lower() in (*BINARY, ".xls"):
+        raise InputError(f"predict writes CSV, so --out can't end in {out.suffix}")
+    _print_notes(source.notes)
+    scorer = Scorer(fit)
+    with staged(out) as draft:
+        for sheet, table in source.encoded(fit.schema):
+            keys = row_keys(source, sheet)
+            append_csv(draft, assignment_columns(keys, {"": scorer.assigned(table)}))
+            n_rows += len(sheet)
+    print(f"Scored {counted(n_rows, 'row')} with the {fit.method.upper()} model. They are in {out}")
+
+
+def _print_notes(notes: Iterable[Note]) -> None:
+    for note in merged(notes, width=2000):
+        print(printable(note), file=sys.stderr)
+
+
+def _holds_scores(keys: set[str], path: Path) -> bool:
+    """Whether a table has no other columns than predict gives it, and no corrected cluster."""
+    if not is_scored_table(path):
+        return False
+    try:
+        with pd.read_csv(path, chunksize=1 << 18) as tables:
+            return all(_is_untouched(table, keys) for table in tables)
+    except (ValueError, TypeError, IndexError):
+        return False
+
+
+def _is_untouched(table: pd.DataFrame, keys: set[str]) -> bool:
+    place = list(table).index("cluster")
+    names = {fold(name).removeprefix("'").removesuffix("_input") for name in table.columns[:place]}
+    probabilities = table.iloc[:, place + 1 :].to_numpy(float)
+    chosen = probabilities[np.arange(len(table)), table["cluster"].to_numpy()]
+    return names <= keys and bool((chosen >= probabilities.max(axis=1)).all())

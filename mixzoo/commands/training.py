@@ -1,0 +1,98 @@
+"""The ``train`` command: read, fit, and write the results."""
+
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from mixzoo.analysis.selection import sweep
+from mixzoo.commands import run_folder
+from mixzoo.commands.outputs import write_outputs
+from mixzoo.commands.scoring import check_keys
+from mixzoo.config import Config, config_yaml
+from mixzoo.data.patterns import Patterns
+from mixzoo.data.scratch import StagedFolder
+from mixzoo.data.source import Source
+from mixzoo.inference.execution.checkpoint import Checkpoint, is_checkpoint, read_states
+from mixzoo.inference.execution.monitor import Monitor
+from mixzoo.inference.execution.runtime import choose_device
+from mixzoo.inference.execution.workers import join_workers
+from mixzoo.inference.fitting import prepare
+from mixzoo.models.catalogue import with_own
+from mixzoo.models.families.base import Family
+from mixzoo.own_families import kinds_of
+from mixzoo.report import reading, terminal
+
+
+def train(
+    config: Config,
+    config_file: Path | None,
+    name: str,
+    out: Path | None,
+    overwrite: bool,
+    resume: bool,
+    families: Sequence[type[Family]] = (),
+) -> None:
+    catalogue = with_own(families)
+    inference, sizes = config.inference, config.model.n_components
+    choose_device(inference.device)
+    with join_workers(inference.device) as workers:
+        leading = workers.rank == 0
+        folder = run_folder.choose_folder(out, name, overwrite, resume) if leading else Path()
+        source = Source(options=config.data)
+        inputs = [*source.paths, *filter(None, [config.data.labels_path])]
+        # A run's own config.yaml may be run again in place: it would be written back as it is.
+        if (
+            config_file
+            and config_file.read_bytes().splitlines() != config_yaml(config).encode().splitlines()
+        ):
+            inputs.append(config_file)
+        if leading:
+            run_folder.replaceable(folder, run_folder.RESULTS, overwrite, inputs)
+        plan = source.plan(config.model.family, kinds=kinds_of(catalogue))
+        schema = plan.schema
+        check_keys(source)
+        patterns = Patterns(source.tables(schema), inference.memory_mb << 20)
+        identity = run_folder.identity(config, schema, patterns)
+        workers.agree(identity)
+
+        path, states = None, []
+        if leading:
+            print(reading.short_plan(plan), flush=True)
+            path = run_folder.checkpoint_of(folder)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=path.parent).close()  # fail now if it can't be written to
+            if resume:
+                states = read_states(path, identity) if path.exists() else []
+                print("Resuming." if states else f"There is no {path.name}, so this starts afresh.")
+        states = workers.gather(states)[0]
+        checkpoint = Checkpoint(path, identity, inference.checkpoint_seconds, states)
+        models, data = prepare(
+            schema, patterns, sizes, config.model.prior, catalogue, inference, workers
+        )
+        monitor = Monitor(inference.progress if leading else False, checkpoint)
+        try:
+            result = sweep(
+                models, schema, data, inference.methods, inference, config.selection, monitor
+            )
+        except KeyboardInterrupt:
+            if path is not None and path.exists():
+                checkpoint.write()
+                print("\nThe same command with --resume goes on from here.", file=sys.stderr)
+            raise
+        facts = {"device": str(data.feature_map.device), "rows_per_worker": data.rows_per_worker()}
+    if path is None:
+        return
+    if path.exists():  # a long run: its last steps are worth keeping too
+        checkpoint.write()
+    del data, monitor, checkpoint
+
+    with StagedFolder(folder) as staged:
+        run = write_outputs(staged.draft, name, config, source, plan, result, facts)
+        folder = run_folder.place_results(staged, folder, overwrite, inputs)
+    if is_checkpoint(path):
+        path.unlink()
+    print(terminal.describe_run(run))
+    print(
+        f"\nResults are in {folder}" + (f"; open {folder / 'report.html'}" * config.output.report)
+    )

@@ -1,0 +1,173 @@
+"""One call each for choosing K, for comparing two fits, and for working with Pyro directly."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pyro.infer import ELBO
+from sklearn.base import clone
+
+from mixzoo.analysis.agreement import Comparison
+from mixzoo.analysis.health import NotConverged, unused_prior
+from mixzoo.analysis.selection import Sweep, sweep
+from mixzoo.analysis.thresholds import MATCHING_ROWS
+from mixzoo.commands.scoring import row_keys
+from mixzoo.config import InferenceOptions, validated
+from mixzoo.data.detect.labels import label_groups
+from mixzoo.data.errors import InputError, suggestion
+from mixzoo.data.patterns import Patterns
+from mixzoo.data.readers.arrays import sheet_of
+from mixzoo.data.table import concatenate
+from mixzoo.estimator import Mixture, RandomState, seed_from, warn_of
+from mixzoo.guides.mixture import MixtureGuide
+from mixzoo.inference.assignment import Scorer
+from mixzoo.inference.execution.monitor import Monitor
+from mixzoo.inference.own_pair import PyroFit, fit_pair
+from mixzoo.inference.settings import DEFAULT_COMPONENTS, Method, SelectionOptions, Settings
+from mixzoo.models.batch import Batch
+from mixzoo.models.mixture import MixtureModel
+from mixzoo.own_families import FamilyChoice
+
+
+@dataclass(frozen=True)
+class Selection:
+    sweep: Sweep
+    models: dict[tuple[Method, int], Mixture]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return self.sweep.table
+
+    @property
+    def n_components(self) -> int:
+        return self.sweep.selected
+
+    @property
+    def best(self) -> Mixture:
+        """The model at the selected K: EM's, if EM was among the methods."""
+        return self.models[self.sweep.chosen[0].method, self.n_components]
+
+    def __repr__(self) -> str:
+        return f"{self.table}\n\n{self.sweep.criterion} selects K={self.n_components}"
+
+    def _repr_html_(self) -> str:
+        return f"{self.table.to_html()}<p>{self.sweep.criterion} selects K={self.n_components}</p>"
+
+
+def select(
+    X: Any,
+    n_components: Iterable[int] | str = "1-6",
+    *,
+    methods: Sequence[Method] | Method = ("svi", "em"),
+    sample_weight: Any = None,
+    **settings: Any,
+) -> Selection:
+    """Fit each number of components, and choose one.
+
+    ``settings`` are those of :class:`Mixture`, and ``criterion``, ``folds``, ``bootstrap`` and
+    ``n_starts`` from the ``selection`` section of a config.
+    """
+    own = {key: settings.pop(key) for key in SelectionOptions.model_fields if key in settings}
+    options = validated(SelectionOptions, own)
+    asked = validated(InferenceOptions, {"methods": settings.pop("method", methods)}).methods
+    template = Mixture(**settings)
+    fitting, source = template.fit_settings(), template.training_source(X, sample_weight)
+    schema, by_size, data = template.prepare(source, n_components, fitting)
+    result = sweep(by_size, schema, data, asked, fitting, options, Monitor(fitting.progress))
+    warn_of([*unused_prior(by_size[result.selected], template.prior, asked), *result.warnings])
+    models = {}
+    for fit in result.fits:
+        model = clone(template).set_params(method=fit.method, n_components=fit.n_components)
+        model.result_ = fit
+        models[fit.method, fit.n_components] = model
+    return Selection(result, models)
+
+
+def compare(
+    first: Mixture, second: Mixture, X: Any, labels: Any = None, sample_weight: Any = None
+) -> Comparison:
+    """Compare two fitted models, usually EM's and SVI's, on the rows of ``X``."""
+    fits = first.result_on(), second.result_on()
+    source = first.source(X, sample_weight)
+    sample = Patterns(source.tables(fits[0].schema)).sample(MATCHING_ROWS)
+    comparison = Comparison(*fits, sample)
+    label, given = source.options.label, None
+    if labels is not None:
+        given = label_groups(
+            sheet_of(pd.DataFrame({"label": _as_column(labels)}), source.options),
+            "label",
+            source.options.day_first,
+        )
+        if len(given) != (n_rows := sum(map(len, source.sheets()))):
+            raise InputError(f"there are {len(given)} labels for {n_rows} rows")
+    passed = 0
+    for sheet, table in source.encoded(fits[0].schema):
+        assigned = [Scorer(fit).assigned(table) for fit in fits]
+        comparison.add(row_keys(source, sheet), assigned[0], assigned[1], table.frequency)
+        groups = None if given is None else given[passed : passed + len(sheet)]
+        if groups is None and label is not None:
+            groups = label_groups(sheet, label, source.options.day_first)
+        if groups is not None:
+            comparison.add_labels(groups, assigned, table.frequency)
+        passed += len(sheet)
+    return comparison
+
+
+def _as_column(labels: Any) -> Any:
+    """The labels without any index. A pandas category keeps its order."""
+    return (
+        pd.Categorical(labels)
+        if hasattr(getattr(labels, "dtype", None), "ordered")
+        else np.asarray(labels)
+    )
+
+
+def pyro_pair(
+    X: Any,
+    family: FamilyChoice = None,
+    n_components: int = DEFAULT_COMPONENTS,
+    *,
+    sample_weight: Any = None,
+    fast: bool = False,
+    **settings: Any,
+) -> tuple[MixtureModel, MixtureGuide, Batch]:
+    """The Pyro model and guide for this data, and the rows that they take.
+
+    With ``fast``, the kernel computes the likelihood, as it does in ``Mixture.fit``.
+    """
+    template = Mixture(family, **settings)
+    source = template.training_source(X, sample_weight)
+    schema, models, _ = template.prepare(source, [n_components], template.fit_settings())
+    model, table = models[n_components].to(fast=fast), concatenate(list(source.tables(schema)))
+    return model, MixtureGuide(model), model.encode(table[np.flatnonzero(table.frequency)])
+
+
+def fit_pyro(
+    model: Callable[..., Any],
+    guide: Callable[..., Any],
+    *arguments: Any,
+    elbo: ELBO | None = None,
+    random_state: RandomState = None,
+    **settings: Any,
+) -> PyroFit:
+    """Train any Pyro model and guide by SVI with Adam, until the ELBO stops rising.
+
+    ``arguments`` are theirs. ``settings`` are ``device``, ``learning_rate``, ``betas``,
+    ``n_steps``, ``max_steps``, ``tol`` and ``progress``, as in :class:`Mixture`.
+    """
+    taken = ("device", "learning_rate", "betas", "n_steps", "max_steps", "tol", "progress")
+    for key in settings.keys() - set(taken):
+        raise InputError(f"fit_pyro has no setting {key!r}; {suggestion(key, taken)}")
+    settings |= {"seed": seed_from(random_state), "device": str(settings.get("device", "auto"))}
+    fit = fit_pair(model, guide, arguments, elbo, validated(Settings, settings))
+    if not fit.converged and settings.get("n_steps") is None:
+        warn_of(
+            [
+                NotConverged(
+                    f"It did not converge in {len(fit.history) - 1:,} steps; raise max_steps."
+                )
+            ]
+        )
+    return fit

@@ -1,0 +1,212 @@
+"""What a family of distributions must tell the rest of the zoo: its priors and its distribution."""
+
+import inspect
+import re
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.distributions import Distribution, constraints
+from torch.distributions.constraints import Constraint
+
+from mixzoo.data.errors import InputError, suggestion
+from mixzoo.data.table import Block, Kind
+from mixzoo.models.families.forms import FamilyForm, Tabulated
+from mixzoo.models.part import Part
+from mixzoo.models.priors import checked_support, from_data, is_distribution, moved, unsound
+from mixzoo.models.spaces import Parameters
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A block of training data at a glance, for defaults that must suit its scale."""
+
+    sample: Block  # [n, D]
+    low: NDArray[np.float64]  # [D]
+    high: NDArray[np.float64]
+
+
+class Family(Part):
+    """The distribution of a block of D like columns, with parameters for each component and column.
+
+    A subclass defines :meth:`prior` and :meth:`distribution`. All the rest has a default.
+
+    ``columns`` are the block's names. ``given`` holds numbers for the arguments of ``prior``,
+    which broadcast to [K, D], or distributions in place of those that it returns.
+    """
+
+    kind: ClassVar[Kind | None] = None  # by default, what the distribution's support suggests
+    domains: ClassVar[Mapping[str, Constraint]] = {}  # by default, the supports of the priors
+    other_constants: ClassVar[Mapping[str, float]] = {}  # beside the prior's, with their defaults
+    settable: ClassVar[tuple[str, ...]] = ()  # those of them that users may set with the prior
+
+    @abstractmethod
+    def prior(self) -> Mapping[str, Distribution]:
+        """Each parameter's prior. Arguments with defaults become keys that users can set."""
+
+    @abstractmethod
+    def distribution(self, *args: Any, **parameters: Any) -> Distribution:
+        """The distribution of single cells, from parameters by name and of any batch shape."""
+
+    @classmethod
+    def calibrate(cls, summary: Summary) -> dict[str, Any]:
+        """Defaults [D] that follow the scale of the data, for a family of amounts."""
+        return {}
+
+    def __init_subclass__(cls) -> None:
+        if "name" not in vars(cls):
+            cls.name = re.sub("(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
+
+    def __init__(
+        self,
+        n_columns: int = 1,
+        n_levels: int = 0,
+        device: torch.device | str = "cpu",
+        columns: Sequence[str] | None = None,
+        given: Mapping[str, Any] | None = None,
+        calibrated: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.n_columns, self.device = n_columns, torch.device(device)
+        self.n_levels = 2 if self.kind == "binary" else n_levels
+        self.columns = tuple(columns or map(str, range(n_columns)))
+        self.prefix = f"{self.name}{n_levels if self.kind == 'choice' else ''}."
+        given = given or {}
+        self.replaced = {k: from_data(v) for k, v in given.items() if is_distribution(v)}
+        numbers = {key: value for key, value in given.items() if key not in self.replaced}
+        keys = [*self.prior_defaults(), *self.settable]
+        if unknown := [key for key in numbers if key not in keys]:
+            hint = suggestion(unknown[0], keys) if keys else "give a parameter's distribution"
+            raise InputError(f"the {self.name} prior takes no number {unknown[0]!r}; {hint}")
+        settings = {
+            **self.prior_defaults(),
+            **self.other_constants,
+            **(calibrated or {}),
+            **numbers,
+        }
+        self.constants = {key: self._constant(key, value) for key, value in settings.items()}
+        self._set_priors()
+
+    @classmethod
+    def prior_defaults(cls) -> dict[str, Any]:
+        _, *arguments = inspect.signature(cls.prior).parameters.values()
+        return {argument.name: argument.default for argument in arguments}
+
+    def _constant(self, key: str, value: Any) -> Tensor:
+        """[D] or [K, D]"""
+        try:
+            numbers = np.asarray(value, dtype=np.float64)
+            numbers = np.broadcast_to(numbers, (*numbers.shape[:-1], self.n_columns))
+        except (TypeError, ValueError):
+            numbers = np.array(np.nan)
+        if numbers.ndim > 2 or not np.isfinite(numbers).all():
+            raise InputError(
+                f"{key!r} of the {self.name} prior must be one number, or one for each component, "
+                "each column, or both"
+            )
+        if key in self.settable and (numbers.ndim > 1 or (numbers <= 0).any()):
+            raise InputError(f"{key!r} must be one positive number, or one for each column")
+        return self.tensor(numbers)
+
+    def _set_priors(self) -> None:
+        try:
+            with torch.device(self.device):  # where plain numbers become tensors
+                own = self.prior(**{key: self.constants[key] for key in self.prior_defaults()})
+        except ValueError as error:
+            raise unsound(f"the {self.name} prior") from error
+        if unknown := [name for name in self.replaced if name not in own]:
+            hint = suggestion(unknown[0], own)
+            raise InputError(f"the {self.name} family has no parameter {unknown[0]!r}; {hint}")
+        self.priors, self.supports, self.prior_supports = {}, {}, {}
+        domains = self.domains if self.has_closed_forms else {}
+        for name, default in own.items():
+            where = f"the {self.name} prior of {name!r}"
+            self.priors[name] = prior = moved(self.replaced.get(name, default), self.device)
+            self.supports[name] = domains.get(name) or checked_support(default, where)
+            self.prior_supports[name] = checked_support(prior, where, self.supports[name])
+            if prior.event_shape != default.event_shape:
+                shape = list(default.event_shape)
+                raise InputError(f"{where} must be over values of the shape {shape}")
+
+    def to(self, device: torch.device) -> Self:
+        if device == self.device:
+            return self
+        constants = {key: value.cpu() for key, value in self.constants.items()}
+        family = type(self)(
+            self.n_columns, self.n_levels, device, self.columns, self.replaced, constants
+        )
+        family.prefix = self.prefix
+        return family
+
+    def batch_shape(self, n_components: int) -> tuple[int, ...]:
+        return n_components, self.n_columns
+
+    @cached_property
+    def has_closed_forms(self) -> bool:
+        """Whether the class has a fast form that was written for its very distribution."""
+        for cls in type(self).__mro__:
+            if "distribution" in vars(cls) or "natural" in vars(cls) or "closed_form" in vars(cls):
+                return "natural" in vars(cls) or "closed_form" in vars(cls)
+        return False
+
+    def closed_form(self, blocks: Iterable[Block]) -> FamilyForm:
+        """The form on the kernel that a subclass worked out by hand."""
+        raise NotImplementedError
+
+    def form(self, blocks: Iterable[Block]) -> FamilyForm:
+        """The family on the kernel, for these values."""
+        return self.closed_form(blocks) if self.has_closed_forms else Tabulated(self, blocks)
+
+    def valid(self, own: Parameters) -> Parameters:
+        """Parameters that are within their bounds, made valid in every other way too."""
+        if self.has_closed_forms:
+            return self.project(**own)
+        return self.scale.constrained(self.scale.free(own))
+
+    def typical(self) -> dict[str, Tensor]:
+        """One valid value of each parameter: 0 on its unconstrained scale."""
+        return self.scale.constrained(self.tensor([0.0] * self.scale.width))
+
+    @classmethod
+    def kind_of_values(cls) -> Kind:
+        if cls.kind is not None:
+            return cls.kind
+        family = cls(n_levels=2)
+        support = family.distribution(**family.typical()).support
+        if support is constraints.boolean:
+            return "binary"
+        return "count" if support is not None and support.is_discrete else "real"
+
+    def level_probabilities(self, own: Parameters) -> Tensor:
+        """[..., L], for a family of answers."""
+        cells = self.distribution(**own)
+        levels = self.tensor(np.arange(self.n_levels)).view(-1, *[1] * len(cells.batch_shape))
+        probabilities: Tensor = cells.log_prob(levels).exp().movedim(0, -1)
+        return probabilities
+
+    def level_names(self, name: str, levels: tuple[str, ...]) -> list[str | None]:
+        """What each of a parameter's numbers for one column stands for, in a table."""
+        shape = self.priors[name].event_shape
+        if shape == (len(levels),):
+            return list(levels)
+        return [str(index) for index in range(shape.numel())] if shape else [None]
+
+
+class ExponentialFamily(Family, FamilyForm):
+    """A family that also gives ``T(x)``, its natural parameters and its M-step in closed form."""
+
+    def closed_form(self, blocks: Iterable[Block]) -> FamilyForm:
+        return self
+
+    @property
+    def n_features(self) -> int:
+        """By default, each column has a feature for each parameter."""
+        return self.n_columns * len(self.priors)
+
+    def total(self, of_features: Tensor) -> Tensor:
+        return torch.unflatten(of_features, -1, (self.n_columns, -1)).sum(-1)

@@ -1,0 +1,64 @@
+"""Multiple-choice answers. Items with the same number of levels L share a block.
+
+A mixture of this family is the following Pyro model, for levels ``x`` [N, D] from 0 to L - 1::
+
+    def model(x, K):
+        (N, D), L = x.shape, int(x.max()) + 1
+        weights = pyro.sample("weights", dist.Dirichlet(torch.ones(K)))
+        prior = dist.Dirichlet(torch.ones(L)).expand([K, D]).to_event(2)
+        p = pyro.sample(f"categorical{L}.probability", prior)
+        with pyro.plate("rows", N):
+            z = pyro.sample("z", dist.Categorical(weights), infer={"enumerate": "parallel"})
+            pyro.sample("x", dist.Categorical(p[z]).to_event(1), obs=x)
+"""
+
+from typing import Any
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, constraints
+
+from mixzoo.data.table import Block
+from mixzoo.models.families.base import ExponentialFamily
+from mixzoo.models.kernel import Matrix, indicators
+from mixzoo.models.part import Natural, Statistics, floored_log
+from mixzoo.models.spaces import Parameters
+
+
+class Categorical(ExponentialFamily):
+    kind = "choice"
+    domains = {"probability": constraints.simplex}
+
+    def prior(self, concentration: Any = 1.0) -> dict[str, Distribution]:
+        for_each_level = concentration[..., None].expand(*concentration.shape, self.n_levels)
+        return {"probability": dist.Dirichlet(for_each_level)}
+
+    def distribution(self, probability: Tensor) -> Distribution:
+        return dist.Categorical(probability)
+
+    # The same on the kernel: log p(x) = sum_l [x = l] * log p[l]
+
+    one_hot = True
+
+    @property
+    def n_features(self) -> int:
+        return self.n_columns * self.n_levels
+
+    def features(self, values: Block) -> Matrix:
+        first = np.arange(self.n_columns, dtype=np.int32) * self.n_levels  # [D]
+        return indicators(values + first, values >= 0, self.n_features)
+
+    def natural(self, probability: Tensor) -> Natural:
+        return Natural(floored_log(probability).flatten(-2))  # [..., K, D * L]
+
+    def maximize(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
+        return self.project(torch.unflatten(statistics.sums + 1e-300, -1, (-1, self.n_levels)))
+
+    def project(self, probability: Tensor) -> Parameters:
+        return {"probability": probability / probability.sum(-1, keepdim=True)}
+
+    @property
+    def suits_float32(self) -> bool:
+        return True

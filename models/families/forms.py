@@ -1,0 +1,178 @@
+"""How a family runs on the kernel, and the form that any family can take."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from mixzoo.data.errors import InputError
+from mixzoo.data.table import Block, gaps
+from mixzoo.models import newton
+from mixzoo.models.kernel import Matrix, indicators
+from mixzoo.models.part import KernelForm, Natural, Statistics
+from mixzoo.models.spaces import Parameters
+
+if TYPE_CHECKING:
+    from mixzoo.models.families.base import Family
+
+_LEAST_LOG_PROBABILITY = -1e30
+_STEP_SIZES = (1.0, 0.25, 0.03)
+_FIRST_STEPS, _POOLED_STEPS = 4, 200
+
+
+class FamilyForm(KernelForm):
+    """Features are laid out column by column."""
+
+    one_hot: ClassVar[bool] = False  # T(x) indicates the value, so a missing cell needs no feature
+
+    @abstractmethod
+    def features(self, values: Block) -> Matrix:
+        """``T(x)`` [N, F], zero where a cell is missing."""
+
+    def log_base(self, values: Block) -> NDArray[np.float64] | float:
+        """``h(x)`` [N]."""
+        return 0.0
+
+    def column_of_features(self, n_columns: int) -> NDArray[np.intp]:
+        """[F]"""
+        return np.arange(n_columns).repeat(self.n_features // n_columns)
+
+    @property
+    def suits_float32(self) -> bool:
+        """Whether single precision scores rows well enough to compare starts."""
+        return False
+
+    def advice(self, values: Block, responsibilities: Tensor, own: Parameters) -> dict[int, str]:
+        """What is plainly wrong with a fit, by column. The responsibilities [K, N] have counts."""
+        return {}
+
+
+class Tabulated(FamilyForm):
+    """Any distribution has a sufficient statistic: the histogram.
+
+    ``T(x)`` indicates which of its column's distinct values a cell holds, and ``eta`` is the
+    log-probability of that value. So the distribution is evaluated once for each distinct value,
+    and the M-step is Newton's method on that table.
+    """
+
+    one_hot = True
+
+    def __init__(self, family: "Family", blocks: Iterable[Block]) -> None:
+        self.family = family
+        seen = [np.empty(0)] * family.n_columns
+        for block in blocks:
+            fresh = (pd.unique(own[~gaps(own)]) for own in block.T)
+            seen = [np.union1d(old, new) for old, new in zip(seen, fresh, strict=True)]
+        self._seen = [pd.Index(values) for values in seen]
+        sizes = [len(values) for values in seen]
+        self._first = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
+        self._column = np.arange(family.n_columns).repeat(sizes)
+        with torch.inference_mode(False):  # they take part in gradients
+            self.values = family.tensor(np.concatenate(seen))  # [F]
+            self.column = family.tensor(self._column).long()  # [F]
+        self._refuse_impossible_values()
+
+    def _refuse_impossible_values(self) -> None:
+        family = self.family
+        support = family.distribution(**family.typical()).support
+        if support is not None and not bool((possible := support.check(self.values)).all()):
+            place = int(possible.int().argmin())
+            raise InputError(
+                f"column {family.columns[self._column[place]]!r} holds {self.values[place]:g}, which "
+                f"the {family.name} family can't give; correct it or add it to data.missing"
+            )
+
+    @property
+    def n_features(self) -> int:
+        return len(self._column)
+
+    def column_of_features(self, n_columns: int) -> NDArray[np.intp]:
+        return self._column
+
+    def features(self, values: Block) -> Matrix:
+        places = [seen.get_indexer(new) for seen, new in zip(self._seen, values.T, strict=True)]
+        index = np.stack(places, axis=1, dtype=np.int32)
+        return indicators(index + self._first, index >= 0, self.n_features)
+
+    def total(self, of_features: Tensor) -> Tensor:
+        totals = of_features.new_zeros((*of_features.shape[:-1], self.family.n_columns))
+        return totals.index_add(-1, self.column, of_features)
+
+    def natural(self, *args: Any, **parameters: Any) -> Natural:
+        by_value = {
+            name: value.index_select(-1 - len(self.family.priors[name].event_shape), self.column)
+            for name, value in parameters.items()
+        }
+        log_probability = self.family.distribution(**by_value).log_prob(self.values)
+        least = _LEAST_LOG_PROBABILITY
+        return Natural(log_probability.nan_to_num(least, -least, least).clamp(min=least))
+
+    def maximize(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
+        scale = self.family.scale
+        with torch.inference_mode(False), torch.enable_grad():
+            sums = statistics.sums.detach().clone()
+            sums = sums / (self.total(sums) + 1e-300)[..., self.column]
+            if previous is not None:
+                return scale.constrained(self._improved(scale.free(previous).clone(), sums))
+            free = self._pooled(sums.flatten(end_dim=-2).mean(0)).expand(*sums.shape[:-1], -1, -1)
+            for _ in range(_FIRST_STEPS):
+                free = self._improved(free, sums)
+        return scale.constrained(free)
+
+    def _pooled(self, sums: Tensor) -> Tensor:
+        """The fit [D, W] of one component to everything, from which all others set out."""
+        free = sums.new_zeros(self.family.n_columns, self.family.scale.width)
+        for _ in range(_POOLED_STEPS):
+            free, before = self._improved(free, sums), free
+            if torch.allclose(free, before, rtol=1e-3, atol=1e-9):
+                break
+        return free
+
+    def _improved(self, free: Tensor, sums: Tensor) -> Tensor:
+        """The best of a few steps from ``free`` [..., D, W], and never a worse point."""
+        scale, at = self.family.scale, free.detach().requires_grad_()
+        table = self._capped_table(at)
+        gradient = newton.gradient(table * sums, at)
+        scores = newton.jacobian(table, at)  # [W, ..., F]
+        # The scores' squares stand in for the Hessian where that says nothing, as at a kink.
+        squares = self.total(sums * scores[:, None] * scores[None]).movedim((0, 1), (-2, -1))
+        steps = [
+            newton.shortened(newton.uphill(gradient.detach(), curvature), scale.is_log)
+            for curvature in (newton.hessian(gradient, at), squares)
+        ]
+        tried = torch.stack([free, *(free + size * step for step in steps for size in _STEP_SIZES)])
+        tried = scale.within_reach(tried.detach())
+        return newton.best([tried], self.total(self._capped_table(tried) * sums))[0]
+
+    def _capped_table(self, free: Tensor) -> Tensor:
+        table = self.natural(**self.family.scale.constrained(free)).eta
+        return table if self._ceiling is None else table.minimum(self._ceiling)
+
+    @cached_property
+    def _ceiling(self) -> Tensor | None:
+        """The log-density [F] at which a value has all the probability up to its neighbour.
+
+        More is worth nothing, or a component would gain for ever by shrinking onto one value.
+        """
+        if self.family.kind_of_values() != "real":
+            return None
+        steps = [np.diff(seen, prepend=-np.inf, append=np.inf) for seen in self._seen if len(seen)]
+        nearest = np.concatenate([np.empty(0), *(np.fmin(own[:-1], own[1:]) for own in steps)])
+        with torch.inference_mode(False):
+            return self.family.tensor(-np.log(np.where(np.isfinite(nearest), nearest, 1.0)))
+
+    def advice(self, values: Block, responsibilities: Tensor, own: Parameters) -> dict[int, str]:
+        if self._ceiling is None:
+            return {}
+        used = responsibilities.sum(1, keepdim=True) > 0.5
+        held = self.total(((self.natural(**own).eta >= self._ceiling) & used).double()).any(0)
+        narrow = (
+            "has a cluster too narrow to measure; check for stray codes, or try fewer components"
+        )
+        return {d: narrow for d in held.nonzero()[:, 0].tolist() if len(self._seen[d]) > 1}

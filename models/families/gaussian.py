@@ -1,0 +1,107 @@
+"""Continuous values, independent within a cluster.
+
+mean[k, d]     ~ Normal(mean, spread)
+variance[k, d] ~ InverseGamma(shape, scale)
+x[n, d]        ~ Normal(mean[z[n], d], sqrt(variance[z[n], d]))
+
+With y = x - centre and m = mean - centre, which keeps the squares small:
+log p(x) = y * m / variance - y**2 / (2 * variance) - (m**2 / variance + log(2 pi variance)) / 2
+
+A component could gain likelihood without end by shrinking onto one value. So no variance falls
+below ``resolution**2 / (2 pi)``, where a value's density times the gap to its neighbour is 1.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, constraints
+
+from mixzoo.data.table import Block
+from mixzoo.models.families.base import ExponentialFamily, Summary
+from mixzoo.models.kernel import Matrix
+from mixzoo.models.part import Natural, Statistics
+from mixzoo.models.spaces import Parameters
+
+_LOG_TWO_PI = math.log(2 * math.pi)
+
+
+class Gaussian(ExponentialFamily):
+    kind = "real"
+    domains = {"mean": constraints.real, "variance": constraints.positive}
+    # The data's median, twice its range, and the step between its values.
+    other_constants = {"centre": 0.0, "reach": 1e4, "resolution": 1e-3}
+    settable = ("resolution",)
+
+    def prior(
+        self, mean: Any = 0.0, spread: Any = 100.0, shape: Any = 0.5, scale: Any = 0.01
+    ) -> dict[str, Distribution]:
+        return {"mean": dist.Normal(mean, spread), "variance": dist.InverseGamma(shape, scale)}
+
+    def distribution(self, mean: Tensor, variance: Tensor) -> Distribution:
+        return dist.Normal(mean, variance.sqrt())
+
+    @classmethod
+    def calibrate(cls, summary: Summary) -> dict[str, Any]:
+        centre, resolution = [], []
+        for values, low, high in zip(summary.sample.T, summary.low, summary.high, strict=True):
+            distinct = np.unique(np.append(values[~np.isnan(values)], [low, high]))
+            centre.append(np.median(distinct))
+            gaps = np.diff(distinct)
+            # Sums such as 0.1 + 0.2, and copies in single precision, differ only by rounding.
+            single = distinct.clip(-1e38, 1e38).astype(np.float32)
+            copies = (single[1:] == distinct[:-1]) | (single[:-1] == distinct[1:])
+            copies &= gaps < 1e-5 * (high - low)
+            gaps = gaps[(gaps > 1e-14 * np.abs(distinct[1:])) & ~copies]
+            resolution.append(np.quantile(gaps, 0.25, method="lower") if len(gaps) else 1.0)
+        return {
+            "mean": centre,
+            "spread": 2 * np.fmax(summary.high - summary.low, resolution),
+            "scale": np.square(resolution) / (4 * math.pi),
+            "centre": centre,
+            "reach": 2 * np.fmax(summary.high - summary.low, resolution),
+            "resolution": resolution,
+        }
+
+    # The same on the kernel, with T(x) = (x - centre, (x - centre)^2)
+
+    def features(self, values: Block) -> Matrix:
+        centred = values - self.constants["centre"].cpu().numpy()
+        centred[np.isnan(centred)] = 0.0
+        return np.stack([centred, centred**2], axis=-1).reshape(len(values), -1)
+
+    def natural(self, mean: Tensor, variance: Tensor) -> Natural:
+        offset = mean - self.constants["centre"]
+        return self.from_moments(offset, offset**2, 1 / variance, variance.log())
+
+    @staticmethod
+    def from_moments(m: Tensor, m_squared: Tensor, precision: Tensor, log_var: Tensor) -> Natural:
+        eta = torch.stack([m * precision, -precision / 2], dim=-1).flatten(-2)
+        return Natural(eta, (m_squared * precision + log_var + _LOG_TWO_PI) / 2)
+
+    def least_variance(self, mean: Tensor) -> Tensor:
+        resolved = self.constants["resolution"] ** 2 / (2 * math.pi)
+        # Far from the centre, a smaller variance would be lost in the rounding of the squares.
+        return resolved.maximum(1e-12 * (mean - self.constants["centre"]) ** 2)
+
+    def maximize(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
+        first, second = statistics.sums[..., 0::2], statistics.sums[..., 1::2]
+        offset = first / statistics.n_observed
+        variance = second / statistics.n_observed - offset**2
+        return self.project(offset + self.constants["centre"], variance)
+
+    def project(self, mean: Tensor, variance: Tensor) -> Parameters:
+        return {"mean": mean, "variance": variance.maximum(self.least_variance(mean))}
+
+    def advice(self, values: Block, responsibilities: Tensor, own: Parameters) -> dict[int, str]:
+        held = own["variance"] <= 1.01 * self.least_variance(own["mean"])
+        held = (held & (responsibilities.sum(1, keepdim=True) > 0.5)).any(0)
+        varied = np.fmax.reduce(values) > np.fmin.reduce(values)
+        return dict.fromkeys(
+            np.flatnonzero(held.numpy() & varied).tolist(),
+            "has a cluster too narrow to measure, such as one on a single value, so its variance "
+            "is held at the floor; check for stray codes, or try fewer components",
+        )

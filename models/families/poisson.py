@@ -1,0 +1,93 @@
+"""Counts whose variance within a cluster equals their mean.
+
+A mixture of this family is the following Pyro model, for counts ``x`` [N, D]::
+
+    def model(x, K):
+        N, D = x.shape
+        weights = pyro.sample("weights", dist.Dirichlet(torch.ones(K)))
+        prior = dist.Gamma(1.0, 1 / x.amax(0)).expand([K, D]).to_event(2)
+        rate = pyro.sample("poisson.rate", prior)
+        with pyro.plate("rows", N):
+            z = pyro.sample("z", dist.Categorical(weights), infer={"enumerate": "parallel"})
+            pyro.sample("x", dist.Poisson(rate[z]).to_event(1), obs=x)
+"""
+
+from typing import Any
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.distributions import Distribution, constraints
+
+from mixzoo.data.table import Block
+from mixzoo.models.families.base import ExponentialFamily, Summary
+from mixzoo.models.kernel import Matrix
+from mixzoo.models.part import FLOOR, Natural, Statistics, floored_log
+from mixzoo.models.spaces import Parameters
+
+_MOST_IN_FLOAT32 = 2000  # the sum of the columns' largest counts
+_OVERDISPERSED = 1.5  # variance over mean, and by at least five standard errors
+
+
+class Poisson(ExponentialFamily):
+    kind = "count"
+    domains = {"rate": constraints.positive}
+    other_constants = {"largest": 1e6}
+
+    def prior(
+        self, shape: Tensor | float = 1.0, rate: Tensor | float = 1e-6
+    ) -> dict[str, Distribution]:
+        return {"rate": dist.Gamma(shape, rate)}
+
+    def distribution(self, rate: Tensor) -> Distribution:
+        return dist.Poisson(rate.clamp(min=FLOOR))
+
+    @classmethod
+    def calibrate(cls, summary: Summary) -> dict[str, Any]:
+        # A prior mean at the largest count moves a rate by less than one count over its n rows.
+        largest = np.fmax(summary.high, 1.0)
+        return {"rate": 1 / largest, "largest": largest}
+
+    # The same on the kernel: log p(x) = x * log rate - rate - log x!
+
+    def features(self, values: Block) -> Matrix:
+        counts: Matrix = np.fmax(values, 0.0) if np.isnan(values.min()) else values
+        return counts
+
+    def log_base(self, values: Block) -> NDArray[np.float64]:
+        counts = np.fmax(values, 0.0)
+        if (largest := int(counts.max())) < counts.size:
+            table = torch.from_numpy(np.arange(1.0, largest + 2)).lgamma().numpy()
+            log_factorials = table.take(counts.astype(np.intp))
+        else:
+            log_factorials = torch.from_numpy(counts + 1).lgamma().numpy()
+        total: NDArray[np.float64] = -np.einsum("nd->n", log_factorials)
+        return total
+
+    def natural(self, rate: Tensor) -> Natural:
+        return Natural(floored_log(rate), rate)  # each [..., K, D]
+
+    def maximize(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
+        return {"rate": statistics.sums / statistics.n_observed}
+
+    @property
+    def suits_float32(self) -> bool:
+        return float(self.constants["largest"].sum()) < _MOST_IN_FLOAT32
+
+    def advice(self, values: Block, responsibilities: Tensor, own: Parameters) -> dict[int, str]:
+        counts = torch.from_numpy(values)
+        seen = responsibilities @ (~counts.isnan()).double()  # [K, D]
+        sums, squares = (responsibilities @ counts.nan_to_num() ** power for power in (1, 2))
+        rate = own["rate"]
+        spread = (squares - 2 * rate * sums + rate**2 * seen).sum(0)  # [D]
+        expected = (rate * seen).sum(0).clamp(min=FLOOR)
+        noise = ((rate + 2 * rate**2) * seen).sum(0).sqrt()
+        plain = (spread > _OVERDISPERSED * expected) & (spread > expected + 5 * noise)
+        return {
+            column: f"is overdispersed: within clusters its variance is "
+            f"{spread[column] / expected[column]:,.1f} times its mean, where a Poisson's is 1; "
+            "use the negative_binomial family"
+            for column in plain.nonzero()[:, 0].tolist()
+        }

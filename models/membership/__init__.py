@@ -1,0 +1,1 @@
+"""How likely each cluster is, before the row is seen."""

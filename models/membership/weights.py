@@ -1,0 +1,72 @@
+"""Every row has the same chance of each cluster.
+
+weights ~ Dirichlet(concentration)
+z[n]    ~ Categorical(weights)
+"""
+
+from typing import Any, Self
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, constraints
+
+from mixzoo.data.errors import InputError
+from mixzoo.models.membership.base import Membership
+from mixzoo.models.priors import checked_support, from_data, is_distribution, moved
+from mixzoo.models.spaces import Parameters
+
+
+class Weights(Membership):
+    """``prior`` is a concentration, one for each component, or any distribution on the simplex."""
+
+    name = "weights"
+
+    def __init__(
+        self, n_components: int, prior: Any = 1.0, device: torch.device | str = "cpu"
+    ) -> None:
+        self.n_components, self.device = n_components, torch.device(device)
+        self.supports = self.prior_supports = {"weights": constraints.simplex}
+        self.priors = {"weights": self._prior(prior)}
+        checked_support(self.priors["weights"], "the prior of the weights", constraints.simplex)
+        if (self.priors["weights"].batch_shape, self.priors["weights"].event_shape) != (
+            (),
+            (n_components,),
+        ):
+            raise InputError(f"the prior of the weights must be over {n_components} components")
+
+    def distribution(self, weights: Tensor) -> Distribution:
+        # As probs, they would be clamped at 1e-16.
+        return dist.Categorical(logits=weights.clamp(min=1e-300).log())
+
+    def shares(self, weights: Tensor) -> Tensor:
+        return weights
+
+    def with_shares(self, shares: Tensor) -> Parameters:
+        return {"weights": shares}
+
+    def project(self, weights: Tensor) -> Parameters:
+        return {"weights": weights / weights.sum(-1, keepdim=True)}
+
+    def preference(self, shares: Tensor) -> Tensor | None:
+        prior = self.priors["weights"]
+        if not isinstance(prior, torch.distributions.Dirichlet):
+            return shares.new_zeros(len(shares), len(shares))
+        alike = bool((prior.concentration == prior.concentration[0]).all())
+        return None if alike else prior.concentration.outer(shares.clamp(min=1e-300).log())
+
+    def to(self, device: torch.device) -> Self:
+        return type(self)(self.n_components, self.priors["weights"], device)
+
+    def _prior(self, given: Any) -> Any:
+        if is_distribution(given):
+            return moved(from_data(given), self.device)
+        try:
+            concentration = np.broadcast_to(np.asarray(given, dtype=np.float64), self.n_components)
+        except (TypeError, ValueError):
+            raise InputError(
+                "the prior of the weights must be one positive number, one for each of the "
+                f"{self.n_components} components, or a distribution"
+            ) from None
+        return dist.Dirichlet(self.tensor(concentration), validate_args=False)

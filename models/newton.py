@@ -1,0 +1,63 @@
+"""Newton's method on many small problems at once, for whatever has no closed form.
+
+The problems are independent, one for each component and column, and each has W unknowns. So W
+backward passes give every Hessian.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+_LONGEST_LOG_STEP = 2.0
+
+
+def gradient(objectives: Tensor, free: Tensor) -> Tensor:
+    """[..., W], with its graph."""
+    return _derivative(objectives.sum(), free, create_graph=True)
+
+
+def hessian(gradient: Tensor, free: Tensor) -> Tensor:
+    """[..., W, W], from a ``gradient`` [..., W] that has its graph."""
+    rows = [_derivative(own.sum(), free) for own in gradient.unbind(-1)]
+    return torch.stack(rows, dim=-1) if rows else gradient.detach()[..., None]
+
+
+def jacobian(output: Tensor, free: Tensor) -> Tensor:
+    """[W, *output shape]: each number's derivatives by the unknowns of its own problem."""
+    probe = torch.zeros_like(output, requires_grad=True)
+    back = gradient(output * probe, free)
+    rows = [_derivative(own.sum(), probe) for own in back.unbind(-1)]
+    return torch.stack(rows) if rows else output.new_zeros(0, *output.shape)
+
+
+def _derivative(total: Tensor, by: Tensor, create_graph: bool = False) -> Tensor:
+    if not total.requires_grad:
+        return torch.zeros_like(by)
+    keep = {"retain_graph": True, "create_graph": create_graph, "materialize_grads": True}
+    return torch.autograd.grad(total, by, **keep)[0]  # type: ignore[arg-type]
+
+
+def uphill(gradient: Tensor, curvature: Tensor) -> Tensor:
+    """Newton's step [..., W], turned uphill where the ``curvature`` has the wrong sign."""
+    scale = curvature.diagonal(dim1=-2, dim2=-1).abs().clamp(min=1e-200).rsqrt()
+    scaled = (curvature * scale[..., None] * scale[..., None, :]).nan_to_num().clamp(-1e6, 1e6)
+    values, vectors = torch.linalg.eigh(scaled)
+    along = ((gradient * scale)[..., None, :] @ vectors) / values.abs().clamp(min=1e-9)[
+        ..., None, :
+    ]
+    step: Tensor = ((along @ vectors.mT)[..., 0, :] * scale).nan_to_num(0.0, 0.0, 0.0)
+    return step
+
+
+def shortened(step: Tensor, is_log: Tensor) -> Tensor:
+    """The step [..., W] in the same direction, but never far on a log or logit scale."""
+    longest = torch.nn.functional.pad(step.abs() * is_log, (0, 1)).amax(-1, keepdim=True)
+    return step / (longest / _LONGEST_LOG_STEP).clamp(min=1)
+
+
+def best(candidates: Sequence[Tensor], values: Tensor) -> list[Tensor]:
+    """For each problem, the candidates [C, ..., W] at which ``values`` [C, ...] is highest."""
+    place = values.nan_to_num(-math.inf).argmax(0, keepdim=True)[..., None]
+    return [own.take_along_dim(place, dim=0)[0] for own in candidates]

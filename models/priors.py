@@ -1,0 +1,119 @@
+"""Pyro distributions as priors: on the model's device, checked, and as plain data."""
+
+import copy
+import inspect
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, Transform, constraints
+from torch.distributions.constraints import Constraint
+
+from mixzoo.data.errors import InputError, suggestion
+from mixzoo.models.spaces import limits
+
+T = TypeVar("T")
+_KEYS = {"distribution": (dist, Distribution), "transform": (dist.transforms, Transform)}
+
+
+def moved(value: T, device: torch.device) -> T:
+    """A copy of a distribution with all its numbers in double precision on the device."""
+    found: Any = value
+    if isinstance(value, Tensor):
+        found = (
+            value.detach().to(device, torch.float64 if value.is_floating_point() else None).clone()
+        )
+    elif type(value) in (list, tuple):
+        found = type(value)(moved(item, device) for item in found)  # type: ignore[call-arg]
+    elif isinstance(value, Distribution | Transform):
+        found = copy.copy(value)
+        vars(found).update({key: moved(item, device) for key, item in vars(found).items()})
+    return found  # type: ignore[no-any-return]
+
+
+def checked_support(prior: Any, where: str, within: Constraint | None = None) -> Constraint:
+    """The support of a prior that is sound, and that stays ``within`` its parameter's."""
+    if not isinstance(prior, Distribution) or prior.support is None or prior.support.is_discrete:
+        raise InputError(f"{where} must be a continuous Pyro distribution")
+    for name, constraint in prior.arg_constraints.items():
+        value = vars(prior).get(name, getattr(prior, name, None))
+        if isinstance(value, Tensor) and not constraints.is_dependent(constraint):
+            if not bool((constraint.check(value) & value.isfinite().all()).all()):
+                raise unsound(where)
+    ends = [torch.as_tensor(end, device="cpu").unique() for end in limits(prior.support)]
+    if any(len(end) > 1 for end in ends):
+        raise InputError(f"{where} must have the same bounds for every component and column")
+    low, high = map(float, ends)
+    if within is not None:
+        least, most = map(float, limits(within))
+        alike = (within is constraints.simplex) == (prior.support is constraints.simplex)
+        if low < least or high > most or not alike:
+            raise InputError(f"{where} allows values that the parameter can't take")
+    if any(isinstance(end, Tensor) for end in limits(prior.support)) and high < float("inf"):
+        plain = constraints.interval(low, high)
+        return constraints.independent(plain, len(prior.event_shape))
+    support: Constraint = prior.support
+    return support
+
+
+def unsound(where: str) -> InputError:
+    return InputError(f"{where} has a number out of range; all but locations must be positive")
+
+
+def is_distribution(value: Any) -> bool:
+    """Whether a setting is a distribution, or describes one."""
+    return isinstance(value, Distribution) or (
+        isinstance(value, Mapping) and "distribution" in value
+    )
+
+
+def from_data(described: Any) -> Any:
+    """The distribution that a config or a saved model describes. Only Pyro's own can be named."""
+    if isinstance(described, list) and any(isinstance(item, Mapping) for item in described):
+        return [from_data(item) for item in described]
+    if not isinstance(described, Mapping):
+        numbers = isinstance(described, list | float | int) and not isinstance(described, bool)
+        return torch.tensor(described, dtype=torch.float64, device="cpu") if numbers else described
+    key = "distribution" if "distribution" in described else "transform"
+    (module, base), name = _KEYS[key], str(described.get(key))
+    classes = {n: c for n, c in vars(module).items() if isinstance(c, type) and issubclass(c, base)}
+    if name not in classes:
+        raise InputError(f"Pyro has no {key} {name!r}; {suggestion(name, classes)}")
+    try:
+        # The numbers of dimensions are no tensors.
+        arguments = {
+            k: v if k.endswith(("_ndims", "_dim")) else from_data(v)
+            for k, v in described.items()
+            if k != key
+        }
+        return classes[name](**arguments)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"the prior {name} can't be made: {' '.join(str(error).split())}"
+        ) from None
+
+
+def to_data(value: Any) -> Any:
+    """The inverse of :func:`from_data`."""
+    if isinstance(value, list):
+        return [to_data(item) for item in value]
+    if not isinstance(value, Distribution | Transform):
+        return value.tolist() if isinstance(value, Tensor) else value
+    key = "distribution" if isinstance(value, Distribution) else "transform"
+    name = type(value).__name__
+    own = getattr(_KEYS[key][0], name, None)
+    if not (isinstance(own, type) and issubclass(own, type(value))):
+        raise InputError(
+            f"a prior with a {name} can't be saved, for Pyro has no such {key}; return it from "
+            "the prior method of a family of your own, and pass that family to load"
+        )
+    wanted = inspect.signature(type(value).__init__).parameters.values()
+    arguments = [p.name for p in wanted if p.kind == p.POSITIONAL_OR_KEYWORD][1:]
+    stored = {"base_distribution": "base_dist"}
+    return {key: name} | {
+        argument: to_data(getattr(value, stored.get(argument, argument)))
+        for argument in arguments
+        if argument not in ("validate_args", "cache_size")
+    }

@@ -1,0 +1,172 @@
+"""Named parameters as vectors, for the methods that need one."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, biject_to, constraints
+from torch.distributions.constraints import Constraint
+
+Parameters: TypeAlias = Mapping[str, Tensor]
+"""Tensors by name. All may have the same leading dimensions, such as starts or steps."""
+
+_FARTHEST = 30.0  # on a log or logit scale
+
+
+def limits(support: Constraint) -> tuple[float | Tensor, float | Tensor]:
+    """The least and the greatest value that any one number may have."""
+    while isinstance(support, constraints.independent):
+        support = support.base_constraint
+    if support is constraints.simplex:
+        return 0.0, 1.0
+    return getattr(support, "lower_bound", -math.inf), getattr(support, "upper_bound", math.inf)
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """The names, shapes and supports of some parameters. The first axis of each is the component."""
+
+    shapes: Mapping[str, tuple[int, ...]]
+    supports: Mapping[str, Constraint]
+    device: torch.device
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        return [math.prod(shape) for shape in self.shapes.values()]
+
+    def flatten(self, parameters: Parameters) -> Tensor:
+        """[..., P]"""
+        shapes = self.shapes.items()
+        return torch.cat([parameters[name].flatten(-len(shape)) for name, shape in shapes], dim=-1)
+
+    def unflatten(self, vector: Tensor) -> dict[str, Tensor]:
+        """Views of ``vector`` [..., P]."""
+        lead, pieces = vector.shape[:-1], vector.split_with_sizes(self.sizes, -1)
+        named = zip(self.shapes.items(), pieces, strict=True)
+        return {name: piece.view(lead + shape) for (name, shape), piece in named}
+
+    def first(self, most: int) -> "Space":
+        """As many of the first parameters as hold at most this many numbers, and at least one."""
+        names = [n for i, n in enumerate(self.shapes) if not i or sum(self.sizes[: i + 1]) <= most]
+        return Space({name: self.shapes[name] for name in names}, self.supports, self.device)
+
+    def reorder(self, parameters: Parameters, order: Tensor) -> dict[str, Tensor]:
+        """The parameters with their components in another order [K]."""
+        return {
+            name: value.index_select(-len(self.shapes[name]), order)
+            for name, value in parameters.items()
+        }
+
+    @cached_property
+    def bounds(self) -> tuple[Tensor, Tensor]:
+        """The least and the greatest value [P] of each number."""
+        zeros = self.unflatten(
+            torch.zeros(sum(self.sizes), dtype=torch.float64, device=self.device)
+        )
+        lower, upper = (
+            self.flatten({n: zero + limits(self.supports[n])[side] for n, zero in zeros.items()})
+            for side in (0, 1)
+        )
+        return lower, upper
+
+    def contains(self, parameters: Parameters) -> bool:
+        vector, (lower, upper) = self.flatten(parameters), self.bounds
+        return bool((vector.isfinite() & (vector >= lower) & (vector <= upper)).all())
+
+    def units(self, vector: Tensor) -> Tensor:
+        """What counts as a large change [..., P]: 1 for a probability, else the largest component's."""
+        units = torch.ones_like(vector)
+        if self._unbounded:
+            values, targets = self.unflatten(vector), self.unflatten(units)
+            for name in self._unbounded:
+                largest = values[name].abs().amax(-len(self.shapes[name]), keepdim=True)
+                targets[name].copy_(largest + 1e-100)
+        return units
+
+    @cached_property
+    def _unbounded(self) -> list[str]:
+        uppers = self.unflatten(self.bounds[1])
+        return [name for name, upper in uppers.items() if not bool((upper == 1).all())]
+
+
+class Unconstrained:
+    """Each copy of a part's parameters as W numbers that may take any value.
+
+    They are logs of what is positive and logits of probabilities, by the given ``supports``.
+    """
+
+    def __init__(
+        self,
+        priors: Mapping[str, Distribution],
+        supports: Mapping[str, Constraint],
+        device: torch.device,
+    ) -> None:
+        self.priors = priors
+        self.links = {name: biject_to(supports[name]) for name in priors}
+        self.shapes = {
+            name: tuple(link.inverse_shape(priors[name].event_shape))
+            for name, link in self.links.items()
+        }
+        self.sizes = [math.prod(shape) for shape in self.shapes.values()]
+        self._limits = {name: tuple(map(float, limits(supports[name]))) for name in priors}
+        bounded = [ends != (-math.inf, math.inf) for ends in self._limits.values()]
+        # Which of the W numbers are on a log or logit scale, where a step of 2 is a long one.
+        self.is_log = torch.tensor(
+            [b for b, n in zip(bounded, self.sizes, strict=True) for _ in range(n)],
+            dtype=torch.bool,
+            device=device,
+        )
+        self._farthest = torch.full(
+            [self.width], math.inf, dtype=torch.float64, device=device
+        ).masked_fill(self.is_log, _FARTHEST)
+
+    @property
+    def width(self) -> int:
+        return sum(self.sizes)
+
+    def free(self, own: Parameters) -> Tensor:
+        """[..., W]. What is on or past a bound comes just inside it."""
+        pieces = {n: link.inv(own[n].clamp(*self._limits[n])) for n, link in self.links.items()}
+        return self.within_reach(self.join(pieces))
+
+    def within_reach(self, free: Tensor) -> Tensor:
+        return free.nan_to_num(0.0, 1e100, -1e100).clamp(-self._farthest, self._farthest)
+
+    def join(self, pieces: Parameters) -> Tensor:
+        sized = zip(
+            (pieces[name] for name in self.shapes), self.shapes.values(), self.sizes, strict=True
+        )
+        return torch.cat(
+            [own.reshape(*own.shape[: own.dim() - len(shape)], size) for own, shape, size in sized],
+            -1,
+        )
+
+    def split(self, free: Tensor) -> dict[str, Tensor]:
+        named = zip(self.shapes.items(), free.split(self.sizes, -1), strict=True)
+        return {name: piece.reshape(free.shape[:-1] + shape) for (name, shape), piece in named}
+
+    def constrained(self, free: Tensor) -> dict[str, Tensor]:
+        return {name: self.links[name](piece) for name, piece in self.split(free).items()}
+
+    def log_prior(self, free: Tensor) -> Tensor:
+        """The prior's log-density on this scale [...]."""
+        total = free.new_zeros(())
+        for name, piece in self.split(free).items():
+            value = self.links[name](piece)
+            total = total + self.priors[name].log_prob(value)
+            total = total + self.links[name].log_abs_det_jacobian(piece, value)
+        return total
+
+
+def stacked(parameters: Parameters) -> dict[str, Tensor]:
+    """One start's parameters as a batch of one."""
+    return {name: value[None] for name, value in parameters.items()}
+
+
+def unstacked(parameters: Parameters, index: int = 0) -> dict[str, Tensor]:
+    """One start's parameters, or one step's, out of a batch."""
+    return {name: value[index] for name, value in parameters.items()}
