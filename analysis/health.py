@@ -21,6 +21,10 @@ class FitWarning(UserWarning):
 class NotConverged(FitWarning):
     """The fit ran out of steps."""
 
+    @classmethod
+    def after(cls, n_steps: int) -> "NotConverged":
+        return cls(f"It did not converge in {n_steps:,} steps; raise max_steps.")
+
 
 class LoneOptimum(FitWarning):
     """Only one start found the best optimum."""
@@ -30,9 +34,7 @@ def diagnosed(fit: Fit, settings: Settings) -> Fit:
     """The fit with its warnings."""
     warnings: list[Warning] = []
     if not fit.converged and settings.n_steps is None:
-        warnings.append(
-            NotConverged(f"It did not converge in {fit.n_steps:,} steps; raise max_steps.")
-        )
+        warnings.append(NotConverged.after(fit.n_steps))
     if fit.n_best == 1 < fit.n_starts and settings.n_steps is None:
         warnings.append(
             LoneOptimum(

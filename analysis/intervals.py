@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.distributions import constraints
 
 from mixzoo.analysis import thresholds
 from mixzoo.analysis.information import standard_deviations
@@ -54,7 +55,7 @@ def with_intervals(fit: Fit) -> Fit:
             scorer.parameters
         )
         sds = standard_deviations(model, data, mode, power)
-        ends = {SHARES: (0.0, 1.0)}
+        ends = {SHARES: limits(constraints.simplex)}
         for family in model.families:
             ends |= {family.prefix + n: limits(own) for n, own in family.prior_supports.items()}
         estimate, mode = ({**own, SHARES: model.shares(own)} for own in (scorer.parameters, mode))

@@ -30,7 +30,7 @@ def sample_rows(fit: Fit) -> Batch:
 
 
 def _moments(cells: Distribution) -> tuple[Tensor, Tensor]:
-    """The mean and the variance or, of a distribution that has none, their like from its quartiles."""
+    """The mean and the variance or, where there are none, their like from the quartiles."""
     with suppress(NotImplementedError):
         if cells.mean.isfinite().all() and cells.variance.isfinite().all():
             return cells.mean, cells.variance
@@ -109,7 +109,8 @@ def histogram(fit: Fit, name: str, step: int | None = None) -> Histogram:
     if column.kind == "count":
         grid = grid.clip(edges[0] + 0.5, edges[-1] - 0.5).round()
     grid = np.unique(grid)
-    grid = grid[cells.support.check(torch.from_numpy(grid)).numpy()]
+    if cells.support is not None:
+        grid = grid[cells.support.check(torch.from_numpy(grid)).numpy()]
     curves = (weights[:, None] * cells.log_prob(torch.from_numpy(grid)).exp()).numpy()
     heights = totals / frequency.sum() / np.diff(edges)
     blend = bars / np.maximum(totals, 1e-300)[:, None]

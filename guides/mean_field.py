@@ -90,12 +90,10 @@ class MeanField:
 
     def update(self, statistics: Tensor, previous: Parameters | None = None) -> Parameters:
         """Where a natural-gradient step of size 1 lands."""
-        found = {}
+        found: dict[str, Tensor] = {}
         by_part = zip(self.guides, self._names, self.feature_map.by_part(statistics), strict=True)
         for guide, names, own in by_part:
-            before = (
-                None if previous is None else {n: previous[stored] for n, stored in names.items()}
-            )
+            before = {n: previous[stored] for n, stored in names.items()} if previous else None
             found |= {names[name]: value for name, value in guide.update(own, before).items()}
         return found
 

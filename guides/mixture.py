@@ -1,10 +1,13 @@
 """The Pyro guide of a mixture."""
 
+from typing import Any
+
 import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
 from torch import Tensor
+from torch.distributions import transform_to
 
 from mixzoo.guides.mean_field import MeanField
 from mixzoo.models.batch import Batch
@@ -42,7 +45,7 @@ class MixtureGuide:
             for site, factor in self._mean_field.posterior(variational).items()
         }
         if batch is None:  # rows that are yet to be drawn
-            assignments = membership.distribution(**membership.own(drawn))
+            assignments: Any = membership.distribution(**membership.own(drawn))
         else:  # at its optimum, r adds nothing to the expected gradient
             fixed = {name: value.detach() for name, value in variational.items()}
             log_r = batch.scores(self._mean_field.coefficients(fixed)).T  # [N, K]
@@ -66,9 +69,7 @@ class MixtureGuide:
         for name, support in supports.items():
             own = self._own_leaves.get(name)
             if own is None or leaves.get(name) is not own:
-                value = (
-                    initial[name] if own is None else torch.distributions.transform_to(support)(own)
-                )
+                value = initial[name] if own is None else transform_to(support)(own)
                 if name in store:
                     del store[name]
                 store.setdefault(name, value.detach().clone(), support)

@@ -59,33 +59,27 @@ class NormalGuide(Guide[P]):
 
     def estimate(self, *args: Any, **variational: Any) -> Parameters:
         # The medians: the mean of a wide posterior on a log scale says nothing.
-        return self.scale.constrained(self._joined(variational, "loc"))
+        return self.scale.constrained(self._joined(variational)[0])
 
     def expected_natural(self, *args: Any, **variational: Any) -> Natural:
-        return self._expected_natural(
-            self._joined(variational, "loc"), self._joined(variational, "scale")
-        )
+        return self._expected_natural(*self._joined(variational))
 
     def divergence(self, **variational: Tensor) -> Tensor:
-        return self._divergence(
-            self._joined(variational, "loc"), self._joined(variational, "scale")
-        )
+        return self._divergence(*self._joined(variational))
 
     def update(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
         """The best of a few steps towards the natural gradient's goal, and never a worse point."""
         if previous is None:
             loc = self.scale.free(self.form.maximize(statistics, None))
-            loc = torch.where(
-                self.scale.is_log & (loc.abs() > _ON_A_BOUND), _OFF_THE_BOUND * loc.sign(), loc
-            )
+            on_a_bound = self.scale.is_log & (loc.abs() > _ON_A_BOUND)
+            loc = torch.where(on_a_bound, _OFF_THE_BOUND * loc.sign(), loc)
             scale = torch.full_like(loc, _FIRST_SCALE)
         else:
-            loc, scale = self._joined(previous, "loc"), self._joined(previous, "scale")
+            loc, scale = self._joined(previous)
         moves, shrink = self._moves(loc, scale, statistics)
         steps = [(size, move) for move in moves for size in _STEP_SIZES]
-        locs = self.scale.within_reach(
-            torch.stack([loc, *(loc + size * move for size, move in steps)])
-        )
+        locs = torch.stack([loc, *(loc + size * move for size, move in steps)])
+        locs = self.scale.within_reach(locs)
         scales = torch.stack([scale, *(scale * shrink**size for size, _ in steps)])
         loc, scale = newton.best([locs, scales], self._elbo(locs, scales, statistics))
         named = {"loc": self.scale.split(loc), "scale": self.scale.split(scale)}
@@ -100,15 +94,13 @@ class NormalGuide(Guide[P]):
             elbo = self._elbo(*at, statistics).sum()
             by_loc, by_scale = torch.autograd.grad(elbo, at, create_graph=self.is_coupled)
             # The entropy's share of the gradient is 1 / scale.
-            precision = (
-                ((1 / scale - by_scale.detach()) / scale).nan_to_num().clamp(min=0.01 / scale**2)
-            )
+            precision = (1 / scale - by_scale.detach()) / scale
+            precision = precision.nan_to_num().clamp(min=0.01 / scale**2)
             moves = [by_loc.detach() / precision]
             if self.is_coupled:  # where parameters trade off, one step at a time would zigzag
                 moves.append(newton.uphill(by_loc.detach(), newton.hessian(by_loc, at[0])))
-        return [
-            newton.shortened(move.nan_to_num(), self.scale.is_log) for move in moves
-        ], precision.rsqrt() / scale
+        moves = [newton.shortened(move.nan_to_num(), self.scale.is_log) for move in moves]
+        return moves, precision.rsqrt() / scale
 
     @property
     def is_coupled(self) -> bool:
@@ -134,8 +126,13 @@ class NormalGuide(Guide[P]):
         return self.scale.within_reach(loc + scale * nodes)
 
     def _mean(self, at_points: Tensor) -> Tensor:
-        return torch.tensordot(self._weights, at_points, dims=1)
+        mean: Tensor = torch.tensordot(self._weights, at_points, dims=1)
+        return mean
 
-    def _joined(self, variational: Parameters, kind: str) -> Tensor:
-        """[..., W]"""
-        return self.scale.join({name: variational[f"{name}_{kind}"] for name in self.priors})
+    def _joined(self, variational: Parameters) -> tuple[Tensor, Tensor]:
+        """The location and the scale, each [..., W]."""
+        loc, scale = (
+            self.scale.join({name: variational[f"{name}_{kind}"] for name in self.priors})
+            for kind in ("loc", "scale")
+        )
+        return loc, scale

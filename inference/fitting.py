@@ -42,7 +42,7 @@ def prepare(
         if not family.has_closed_forms and form.n_features > thresholds.MOST_TABULATED:
             raise InputError(
                 f"the {family.name} columns have {form.n_features:,} distinct values, past the "
-                f"limit of {thresholds.MOST_TABULATED:,}; round them, or give the family closed forms"
+                f"limit of {thresholds.MOST_TABULATED:,}; round them, or give it closed forms"
             )
     return models, Dataset(feature_map, patterns, workers, settings.memory_mb << 20, max(sizes))
 

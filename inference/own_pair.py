@@ -50,17 +50,15 @@ def fit_pair(
         if isinstance(module, torch.nn.Module):
             module.to(device)
     optimizer = Adam(settings.learning_rate, settings.betas)
-    svi = SVI(model, guide, optimizer, elbo or TraceEnum_ELBO(strict_enumeration_warning=False))  # type: ignore[no-untyped-call]
+    svi = SVI(model, guide, optimizer, elbo or TraceEnum_ELBO(strict_enumeration_warning=False))
 
     def judge() -> tuple[float, dict[str, Tensor]]:
         reseed(settings.seed, device)  # the same draws each time, so only the guide can move it
         losses = [svi.evaluate_loss(*arguments) for _ in range(thresholds.JUDGED_DRAWS)]
         return -sum(losses) / len(losses), {}
 
-    loop, monitor = (
-        NoisyLoop(svi, optimizer, lambda step: arguments, judge, settings.seed, device),
-        Monitor(settings.progress),
-    )
+    loop = NoisyLoop(svi, optimizer, lambda step: arguments, judge, settings.seed, device)
+    monitor = Monitor(settings.progress)
     # Tensors that the user's code makes without naming a device are made on this one.
     with isolated(settings.seed, device), nullcontext() if device.type == "cpu" else device:
         with pyro.validation_enabled():  # once, so that a mistake in the pair is reported
@@ -68,18 +66,10 @@ def fit_pair(
         if not (store := pyro.get_param_store()):
             raise InputError("the model and the guide have no pyro.param to fit")
         with monitor.bar("SVI", settings.n_steps, delay=0) as bar:
-            ended = loop.run(
-                settings.n_steps,
-                settings.max_steps,
-                settings.tol,
-                0,
-                monitor.checkpoint.slot(),
-                bar,
-            )
-        parameters, state = (
-            {name: value.detach() for name, value in store.items()},
-            store.get_state(),
-        )
+            slot = monitor.checkpoint.slot()
+            ended = loop.run(settings.n_steps, settings.max_steps, settings.tol, 0, slot, bar)
+        parameters = {name: value.detach() for name, value in store.items()}
+        state = store.get_state()
     if not math.isfinite(last := ended.judgements[-1].elbo):
         raise InputError("SVI diverged; lower the learning_rate")
     steps = {name: values.cpu().numpy() for name, values in ended.history(device).items()}

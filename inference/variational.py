@@ -141,11 +141,8 @@ def _fit(mean_field: MeanField, starts: Starts, final: Ascent, race: Race | None
     coefficients = [data.feature_map.coefficients(parameters), mean_field.coefficients(posterior)]
     (log_likelihood, expected), statistics = data.e_step(torch.stack(coefficients))
     sizes = data.feature_map.by_part(statistics[1])[0].sums[:, 0]
-    elbo, records, path = (
-        expected - mean_field.divergence(posterior),
-        dict(final.history),
-        mean_field.estimate(final.path),
-    )
+    elbo = expected - mean_field.divergence(posterior)
+    records, path = dict(final.history), mean_field.estimate(final.path)
     elbos = torch.cat([records.pop("objective")[:-1], elbo[None]])
     if order_by_priors(model, parameters) is None:  # else each component keeps its prior's number
         order = by_falling_share(model, parameters)

@@ -377,7 +377,8 @@ def load(
         ]
         file = next((model for model in models if model.is_file()), models[0])
     fit, settings = saved.read_model(file, catalogue)
-    model = Mixture(**settings | {"family": by_class(settings["family"], catalogue)})
+    settings["family"] = by_class(settings["family"], catalogue)
+    model = Mixture(**settings)
     model.result_ = fit
     return model
 

@@ -163,11 +163,5 @@ def fit_pyro(
     settings |= {"seed": seed_from(random_state), "device": str(settings.get("device", "auto"))}
     fit = fit_pair(model, guide, arguments, elbo, validated(Settings, settings))
     if not fit.converged and settings.get("n_steps") is None:
-        warn_of(
-            [
-                NotConverged(
-                    f"It did not converge in {len(fit.history) - 1:,} steps; raise max_steps."
-                )
-            ]
-        )
+        warn_of([NotConverged.after(len(fit.history) - 1)])
     return fit

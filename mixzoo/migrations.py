@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-Description, Arrays = dict[str, Any], dict[str, Any]
+Description = dict[str, Any]
+Arrays = dict[str, Any]
 
 # Format 1 holds arrays [..., K, P]: each component's weight, then block by block and column by
 # column these numbers. A categorical column has one for each level.
@@ -30,10 +31,7 @@ def _from_format_1(description: Description, arrays: Arrays) -> tuple[Descriptio
     for column in description["schema"]["columns"]:
         key = column["family"], len(column["levels"])
         blocks[key] = blocks.get(key, 0) + 1
-    outcome, found = (
-        description["outcome"],
-        {k: v for k, v in arrays.items() if k.startswith("family")},
-    )
+    found = {key: value for key, value in arrays.items() if key.startswith("family")}
     for old, new in (("theta", "parameters"), ("path", "path"), ("intervals", "intervals")):
         if old in arrays:
             found |= _by_name(arrays[old], new, "weights", blocks, _PARAMETERS)
@@ -45,7 +43,7 @@ def _from_format_1(description: Description, arrays: Arrays) -> tuple[Descriptio
     return {
         "settings": description["settings"],
         "schema": description["schema"],
-        "fit": description["fit"] | outcome,
+        "fit": description["fit"] | description["outcome"],
         "weights": {"distribution": "Dirichlet", "concentration": concentration},
         "priors": [{} for _ in blocks],
     }, found
@@ -59,9 +57,9 @@ def _by_name(
     names: dict[str, tuple[str, ...]],
 ) -> Arrays:
     found, rest = {f"{group}/{first}": array[..., 0]}, array[..., 1:]
-    for (family, n_levels), n_columns in (
-        blocks.items() if rest.size else ()
-    ):  # a huge model's path has only weights
+    if not rest.size:  # a huge model's path has only the weights
+        return found
+    for (family, n_levels), n_columns in blocks.items():
         width = n_levels if family == "categorical" else len(names[family])
         own, rest = np.split(rest, [n_columns * width], axis=-1)
         own = own.reshape(*own.shape[:-1], n_columns, width)

@@ -44,14 +44,9 @@ def families_in(files: Sequence[Path]) -> list[type[Family]]:
     found = []
     for file in files:
         names = runpy.run_path(str(file), run_name=(module := f"families of {file.name}"))
-        classes = [
-            own for own in names.values() if isinstance(own, type) and own.__module__ == module
-        ]
-        if not (
-            own := [
-                cls for cls in classes if issubclass(cls, Family) and not inspect.isabstract(cls)
-            ]
-        ):
+        classes = [c for c in names.values() if inspect.isclass(c) and issubclass(c, Family)]
+        own = [cls for cls in classes if cls.__module__ == module and not inspect.isabstract(cls)]
+        if not own:
             raise InputError(
                 f"{file} defines no subclass of Family with a prior and a distribution"
             )

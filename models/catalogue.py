@@ -57,9 +57,8 @@ def models_for(
     for index, group in enumerate(schema.groups):
         family, names = catalogue[group[0].family], [column.name for column in group]
         calibrated = {} if group[0].levels else family.calibrate(_summary(patterns, index, names))
-        if not isinstance(settings := prior.get(family.name, {}), Mapping) or is_distribution(
-            settings
-        ):
+        settings = prior.get(family.name, {})
+        if not isinstance(settings, Mapping) or is_distribution(settings):
             raise InputError(f"model.prior.{family.name} takes its settings by name, as a mapping")
         given = {key: _of_block(value, group, schema) for key, value in settings.items()}
         families.append(family(len(group), len(group[0].levels), device, names, given, calibrated))

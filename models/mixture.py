@@ -4,6 +4,7 @@ import copy
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyro
@@ -59,14 +60,13 @@ class MixtureModel:
             shape = part.batch_shape(self.n_components)  # [K, D] for a family
             for name, prior in part.priors.items():
                 site = part.prefix + name
-                parameters[site] = pyro.sample(
-                    site, dist.Independent(prior.expand(shape), len(shape))
-                )
+                all_at_once = dist.Independent(prior.expand(shape), len(shape))
+                parameters[site] = pyro.sample(site, all_at_once)
         return parameters
 
     def sample_rows(self, parameters: Parameters, batch: Batch | None, n_rows: int = 1) -> Tensor:
         """The model given its parameters. Returns the assignments ``z`` [N]."""
-        membership = self.membership.distribution(**self.membership.own(parameters))
+        membership: Any = self.membership.distribution(**self.membership.own(parameters))
         with self.rows(batch, n_rows):
             z: Tensor = pyro.sample("z", membership, infer={"enumerate": "parallel"})
             if batch is None:
@@ -82,7 +82,7 @@ class MixtureModel:
             if batch is not None and batch.repeated:
                 # Each further copy of a row has its own z, which is summed out. Scaling the row
                 # would instead raise p(z, x) to a power inside the sum over z.
-                pyro.factor("repeats", (batch.counts - 1) * self._log_evidence(parameters, batch))
+                _factor("repeats", (batch.counts - 1) * self._log_evidence(parameters, batch))
         return z
 
     def rows(self, batch: Batch | None, n_rows: int) -> pyro.plate:
@@ -102,9 +102,8 @@ class MixtureModel:
             for family in self.families
         ]
         if len(blocks) > 1:
-            pyro.deterministic(
-                "x", torch.cat([block.double() for block in blocks], -1), event_dim=1
-            )
+            joined = torch.cat([block.double() for block in blocks], -1)
+            pyro.deterministic("x", joined, event_dim=1)
 
     def _observe_on_kernel(self, parameters: Parameters, z: Tensor, batch: Batch) -> None:
         """The same likelihood as one factor, without a [K, N, D] tensor."""
@@ -113,21 +112,14 @@ class MixtureModel:
         scores = batch.scores(coefficients)  # [..., K, N]
         scores = scores + batch.log_base if batch.feature_map.has_base else scores
         # A z that is the same for all rows is enumerated: it is just the components in order.
-        if (
-            scores.dim() == 2
-            and z.shape[-1:] == (1,)
-            and z.numel() == len(scores)
-            and len(batch) > 1
-        ):
+        enumerated = z.shape[-1:] == (1,) and z.numel() == len(scores) and len(batch) > 1
+        if scores.dim() == 2 and enumerated:
             log_likelihood = scores.view(*z.shape[:-1], -1)
         else:  # a batch of parameters ends in a dimension of size 1, where the rows belong
-            log_likelihood = Vindex(scores.mT if scores.dim() == 2 else scores.squeeze(-3).mT)[
-                ..., z
-            ]
-        nothing = log_likelihood.new_empty(*log_likelihood.shape, 0)
+            scores = scores if scores.dim() == 2 else scores.squeeze(-3)
+            log_likelihood = Vindex(scores.mT)[..., z]
         # The ELBO's gradient with respect to the coefficients is the expected statistics.
-        infer = {"is_auxiliary": True, "coefficients": coefficients}
-        pyro.sample("x", dist.Unit(log_likelihood), obs=nothing, infer=infer)  # type: ignore[arg-type]
+        _factor("x", log_likelihood, coefficients=coefficients)
 
     def _log_evidence(self, parameters: Parameters, batch: Batch) -> Tensor:
         """``log p(x)`` [..., N], with z summed out."""
@@ -151,9 +143,8 @@ class MixtureModel:
             raise InputError(f"the data has {numbers.shape[1]} columns, not {ends[-1]}")
         blocks = []
         for family, block in zip(self.families, np.split(numbers, ends[:-1], axis=1), strict=True):
-            whole = (
-                (block >= 0) & (block < (family.n_levels or np.inf)) & (np.floor(block) == block)
-            )
+            whole = (block >= 0) & (np.floor(block) == block)
+            whole &= block < (family.n_levels or np.inf)
             missing = np.isnan(block) | ((block == -1) & (family.n_levels > 0))
             if family.kind_of_values() != "real" and not (whole | missing).all():
                 raise InputError(f"{block[~(whole | missing)][0]:g} is no {family.name} value")
@@ -166,11 +157,9 @@ class MixtureModel:
         """The parameters, under the names of their sites."""
         shapes, supports = {}, {}
         for part in self.parts:
+            batch_shape = part.batch_shape(self.n_components)
             for name, prior in part.priors.items():
-                shapes[part.prefix + name] = (
-                    *part.batch_shape(self.n_components),
-                    *prior.event_shape,
-                )
+                shapes[part.prefix + name] = (*batch_shape, *prior.event_shape)
                 supports[part.prefix + name] = part.supports[name]
         return Space(shapes, supports, self.device)
 
@@ -186,9 +175,8 @@ class MixtureModel:
         return self.membership.shares(**self.membership.own(parameters))
 
     def project(self, parameters: Parameters) -> Parameters:
-        found = self.membership.qualified(
-            self.membership.project(**self.membership.own(parameters))
-        )
+        membership = self.membership
+        found = membership.qualified(membership.project(**membership.own(parameters)))
         for family in self.families:
             found |= family.qualified(family.valid(family.own(parameters)))
         return found
@@ -202,7 +190,7 @@ class MixtureModel:
 
 
 def given_component(family: Family, parameters: Parameters, z: Tensor) -> Distribution:
-    """The distribution of cells [..., D] in the components ``z`` [...]: for Bernoulli, of ``p[z]``."""
+    """The distribution of cells [..., D] in the components ``z`` [...], as ``Bernoulli(p[z])``."""
     chosen = {}
     for name, value in family.own(parameters).items():
         rest = [slice(None)] * (1 + len(family.priors[name].event_shape))
@@ -210,11 +198,18 @@ def given_component(family: Family, parameters: Parameters, z: Tensor) -> Distri
     return family.distribution(**chosen)
 
 
-def _row_of(cells: Distribution, observed: Tensor | bool = True) -> Distribution:
+def _factor(name: str, log_factor: Tensor, **notes: Tensor) -> None:
+    """Like ``pyro.factor``, but it stays off torch's default device, and its site takes notes."""
+    with log_factor.device:
+        unit = dist.Unit(log_factor)
+    infer: Any = {"is_auxiliary": True, **notes}
+    pyro.sample(name, unit, obs=log_factor.new_empty(*log_factor.shape, 0), infer=infer)
+
+
+def _row_of(cells: Distribution, observed: Tensor | bool = True) -> dist.Independent:
     """Cells as one event. This works for torch's distributions too, which lack Pyro's methods."""
-    return dist.Independent(
-        cells if observed is True else dist.MaskedDistribution(cells, observed), 1
-    )
+    masked = cells if observed is True else dist.MaskedDistribution(cells, observed)
+    return dist.Independent(masked, 1)
 
 
 def _with_distinct_sites(families: Sequence[Family]) -> tuple[Family, ...]:

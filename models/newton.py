@@ -35,8 +35,9 @@ def jacobian(output: Tensor, free: Tensor) -> Tensor:
 def _derivative(total: Tensor, by: Tensor, create_graph: bool = False) -> Tensor:
     if not total.requires_grad:
         return torch.zeros_like(by)
-    keep = {"retain_graph": True, "create_graph": create_graph, "materialize_grads": True}
-    return torch.autograd.grad(total, by, **keep)[0]  # type: ignore[arg-type]
+    return torch.autograd.grad(
+        total, by, retain_graph=True, create_graph=create_graph, materialize_grads=True
+    )[0]
 
 
 def uphill(gradient: Tensor, curvature: Tensor) -> Tensor:
@@ -44,9 +45,8 @@ def uphill(gradient: Tensor, curvature: Tensor) -> Tensor:
     scale = curvature.diagonal(dim1=-2, dim2=-1).abs().clamp(min=1e-200).rsqrt()
     scaled = (curvature * scale[..., None] * scale[..., None, :]).nan_to_num().clamp(-1e6, 1e6)
     values, vectors = torch.linalg.eigh(scaled)
-    along = ((gradient * scale)[..., None, :] @ vectors) / values.abs().clamp(min=1e-9)[
-        ..., None, :
-    ]
+    along = (gradient * scale)[..., None, :] @ vectors
+    along = along / values.abs().clamp(min=1e-9)[..., None, :]
     step: Tensor = ((along @ vectors.mT)[..., 0, :] * scale).nan_to_num(0.0, 0.0, 0.0)
     return step
 

@@ -22,9 +22,8 @@ def moved(value: T, device: torch.device) -> T:
     """A copy of a distribution with all its numbers in double precision on the device."""
     found: Any = value
     if isinstance(value, Tensor):
-        found = (
-            value.detach().to(device, torch.float64 if value.is_floating_point() else None).clone()
-        )
+        dtype = torch.float64 if value.is_floating_point() else None
+        found = value.detach().to(device, dtype, copy=True)
     elif type(value) in (list, tuple):
         found = type(value)(moved(item, device) for item in found)  # type: ignore[call-arg]
     elif isinstance(value, Distribution | Transform):
@@ -39,9 +38,10 @@ def checked_support(prior: Any, where: str, within: Constraint | None = None) ->
         raise InputError(f"{where} must be a continuous Pyro distribution")
     for name, constraint in prior.arg_constraints.items():
         value = vars(prior).get(name, getattr(prior, name, None))
-        if isinstance(value, Tensor) and not constraints.is_dependent(constraint):
-            if not bool((constraint.check(value) & value.isfinite().all()).all()):
-                raise unsound(where)
+        if not isinstance(value, Tensor) or constraints.is_dependent(constraint):
+            continue
+        if not bool(constraint.check(value).all() & value.isfinite().all()):
+            raise unsound(where)
     ends = [torch.as_tensor(end, device="cpu").unique() for end in limits(prior.support)]
     if any(len(end) > 1 for end in ends):
         raise InputError(f"{where} must have the same bounds for every component and column")

@@ -50,7 +50,7 @@ class Seeder:
     def split(
         self, parameters: Parameters, spare: int, n_starts: int, rng: np.random.Generator
     ) -> Parameters:
-        """S starts like these parameters, in each of which a spare component takes half of another."""
+        """S starts like these parameters, in which a spare component takes half of another."""
         membership, families = self.pilot.feature_map.membership, self.pilot.feature_map.families
         log_joint = self.pilot.log_joint(parameters)
         log_joint[spare] = -torch.inf
@@ -65,9 +65,7 @@ class Seeder:
             halves = self._fit((1 - pull) * own + pull * seeds)
             for name in (family.prefix + own for family in families for own in family.priors):
                 starts[name][start, shared], starts[name][start, spare] = halves[name]
-            shares[start, shared] = shares[start, spare] = (
-                shares[start, shared] + shares[start, spare]
-            ) / 2
+            shares[start, [shared, spare]] = shares[start, [shared, spare]].mean()
         return starts | membership.qualified(membership.with_shares(shares))
 
     def _fit(self, blends: NDArray[np.float64]) -> Parameters:

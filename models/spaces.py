@@ -28,7 +28,7 @@ def limits(support: Constraint) -> tuple[float | Tensor, float | Tensor]:
 
 @dataclass(frozen=True, eq=False)
 class Space:
-    """The names, shapes and supports of some parameters. The first axis of each is the component."""
+    """The names, shapes and supports of parameters. The first axis of each is the component."""
 
     shapes: Mapping[str, tuple[int, ...]]
     supports: Mapping[str, Constraint]
@@ -78,7 +78,7 @@ class Space:
         return bool((vector.isfinite() & (vector >= lower) & (vector <= upper)).all())
 
     def units(self, vector: Tensor) -> Tensor:
-        """What counts as a large change [..., P]: 1 for a probability, else the largest component's."""
+        """What counts as a large change [..., P]: 1 for a probability, else the largest value."""
         units = torch.ones_like(vector)
         if self._unbounded:
             values, targets = self.unflatten(vector), self.unflatten(units)

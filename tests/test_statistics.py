@@ -93,7 +93,8 @@ def test_goodness_of_fit_over_every_pattern():
     assert (goodness.x2, goodness.x2_p) == pytest.approx(tuple(x2))
     assert goodness.g2 == pytest.approx(stats.power_divergence(observed, expected, lambda_=0)[0])
     assert "than rows" in em("categorical", data[:30], 1).checks_.goodness.withheld
-    assert "gaps" in em("categorical", planted("categorical", gaps=0.1)).checks_.goodness.withheld
+    incomplete = em("categorical", planted("categorical", gaps=0.1))
+    assert "missing cells" in incomplete.checks_.goodness.withheld
 
 
 def test_at_one_component_residuals_are_tests_of_independence():

@@ -93,7 +93,7 @@ def ascend(
     slot: Slot | None = None,
     tick: Callable[[Tensor], object] | None = None,
 ) -> Ascent:
-    """``groups`` [S] number separate races; ``lead`` is an objective that earlier starts reached."""
+    """``groups`` [S] number separate races; ``lead`` is the best objective of earlier starts."""
     slot, space = slot or Checkpoint().slot(), algorithm.space
     loop = slot.load(space.device, Ascent, _Loop, _Climbers, _Finished, _Record)
     if isinstance(loop, Ascent):

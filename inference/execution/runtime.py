@@ -62,8 +62,12 @@ def isolated(seed: int = 0, device: torch.device = CPU) -> Iterator[None]:
         validating = torch.distributions.Distribution._validate_args
         reseed(seed, device)
         try:
-            with pyro.poutine.block(), pyro.validation_enabled(False):  # type: ignore[attr-defined]
-                with torch.inference_mode(False), torch.enable_grad():
-                    yield
+            with (
+                pyro.poutine.block(),
+                pyro.validation_enabled(False),
+                torch.inference_mode(False),
+                torch.enable_grad(),
+            ):
+                yield
         finally:
             torch.distributions.Distribution.set_default_validate_args(validating)

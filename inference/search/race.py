@@ -25,7 +25,7 @@ def search_precision(data: Dataset, n_scores: int) -> torch.dtype:
 
 
 class Race:
-    """After :meth:`run`, ``winner`` is the ascent of the best start alone, which began at ``start``."""
+    """After :meth:`run`, ``winner`` is the ascent of the best start, which began at ``start``."""
 
     winner: Ascent
     start: Parameters

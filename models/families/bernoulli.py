@@ -32,7 +32,7 @@ class Bernoulli(ExponentialFamily):
         return {"probability": dist.Beta(alpha, beta)}
 
     def distribution(self, probability: Tensor) -> Distribution:
-        return dist.Bernoulli(probability)
+        return dist.Bernoulli(probability)  # type: ignore[no-any-return]
 
     # The same on the kernel: log p(x) = x * (log p - log(1 - p)) + log(1 - p)
 

@@ -83,9 +83,10 @@ class Tabulated(FamilyForm):
         support = family.distribution(**family.typical()).support
         if support is not None and not bool((possible := support.check(self.values)).all()):
             place = int(possible.int().argmin())
+            name, value = family.columns[self._column[place]], self.values[place]
             raise InputError(
-                f"column {family.columns[self._column[place]]!r} holds {self.values[place]:g}, which "
-                f"the {family.name} family can't give; correct it or add it to data.missing"
+                f"column {name!r} holds {value:g}, which the {family.name} family can't give; "
+                "correct it or add it to data.missing"
             )
 
     @property

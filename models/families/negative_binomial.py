@@ -43,7 +43,8 @@ class NegativeBinomial(Family):
         }
 
     def distribution(self, mean: Tensor, size: Tensor) -> Distribution:
-        return dist.NegativeBinomial(size, logits=(mean.clamp(min=FLOOR) / size).log())
+        log_odds = (mean.clamp(min=FLOOR) / size).log()
+        return dist.NegativeBinomial(size, logits=log_odds)  # type: ignore[no-any-return]
 
     @classmethod
     def calibrate(cls, summary: Summary) -> dict[str, Any]:

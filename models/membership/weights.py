@@ -28,12 +28,9 @@ class Weights(Membership):
     ) -> None:
         self.n_components, self.device = n_components, torch.device(device)
         self.supports = self.prior_supports = {"weights": constraints.simplex}
-        self.priors = {"weights": self._prior(prior)}
-        checked_support(self.priors["weights"], "the prior of the weights", constraints.simplex)
-        if (self.priors["weights"].batch_shape, self.priors["weights"].event_shape) != (
-            (),
-            (n_components,),
-        ):
+        self.priors = {"weights": (prior := self._prior(prior))}
+        checked_support(prior, "the prior of the weights", constraints.simplex)
+        if prior.batch_shape or prior.event_shape != (n_components,):
             raise InputError(f"the prior of the weights must be over {n_components} components")
 
     def distribution(self, weights: Tensor) -> Distribution:
