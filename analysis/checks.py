@@ -14,7 +14,7 @@ from mixzoo.analysis.criteria import separation
 from mixzoo.analysis.health import n_outcomes
 from mixzoo.analysis.predictive import predictive_check
 from mixzoo.data.errors import InputError
-from mixzoo.data.table import gaps
+from mixzoo.data.table import is_missing
 from mixzoo.inference.assignment import Scorer
 from mixzoo.inference.result import Fit
 
@@ -46,7 +46,7 @@ class Checks:
             return Goodness(
                 withheld="G² and X² are withheld: there are far more possible patterns than rows."
             )
-        if any(gaps(block).any() for part in fit.training_data() for block in part.blocks):
+        if any(is_missing(block).any() for part in fit.training_data() for block in part.blocks):
             return Goodness(
                 withheld="G² and X² are withheld: rows with missing cells belong to no one pattern."
             )

@@ -12,7 +12,7 @@ from torch.distributions import Distribution
 
 from mixzoo.analysis import thresholds
 from mixzoo.data.errors import InputError
-from mixzoo.data.table import Column, gaps
+from mixzoo.data.table import Column, is_missing
 from mixzoo.inference.execution.runtime import isolated
 from mixzoo.inference.result import Fit
 from mixzoo.models.batch import Batch
@@ -70,9 +70,9 @@ def most_telling(fit: Fit) -> list[Column]:
 
 
 def has_values(fit: Fit, name: str) -> bool:
-    """Whether the sample has anything to draw for a column, which may be nearly all gaps."""
+    """Whether the sample has anything to draw for a column, which may be nearly all missing."""
     block, d = fit.place(name)
-    return not gaps(sample_rows(fit).table.blocks[block][:, d]).all()
+    return not is_missing(sample_rows(fit).table.blocks[block][:, d]).all()
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ def posterior_of(fit: Fit) -> Parameters:
 def predictive_check(fit: Fit) -> pd.DataFrame:
     """Each statistic with its central 95% over the replicates, the most surprising first.
 
-    Each replicate has its own draw of the parameters from the guide, and the gaps of the data.
+    Each replicate has its own draw of the parameters from the guide, and the data's missing cells.
     """
     patterns, rng = fit.training_data(), np.random.default_rng(0)
     if patterns.n_rows <= REPLICATED_ROWS:

@@ -15,7 +15,7 @@ from torch import Tensor
 from mixzoo.analysis import thresholds
 from mixzoo.data.errors import InputError
 from mixzoo.data.patterns import Patterns, distinct
-from mixzoo.data.table import Table, concatenate, gaps
+from mixzoo.data.table import Table, concatenate, is_missing
 from mixzoo.inference.algorithms.ascent import ascend
 from mixzoo.inference.algorithms.em import EM
 from mixzoo.inference.assignment import Scorer
@@ -79,7 +79,7 @@ class Resampler:
 
     def replicates(self, fit: Fit, count: int, rng: np.random.Generator) -> Iterator[Table]:
         """Data sets drawn from the fit, with the missing cells of the real one."""
-        missing = np.hstack([gaps(block) for block in self.table.blocks])
+        missing = np.hstack([is_missing(block) for block in self.table.blocks])
         mask = torch.from_numpy(missing.repeat(self.table.frequency.astype(int), axis=0))
         scorer = Scorer(fit)
         for _ in range(count):

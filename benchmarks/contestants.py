@@ -104,7 +104,7 @@ def pomegranate(x, job):
 
 
 def _from_one(x):
-    """poLCA's coding: levels from 1, and 0 for a gap. It refuses a constant item."""
+    """poLCA's coding: levels from 1, and 0 if missing. It refuses a constant item."""
     return np.nan_to_num(x + 1).astype(np.int32)[:, np.nanmax(x, axis=0) > np.nanmin(x, axis=0)]
 
 

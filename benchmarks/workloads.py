@@ -106,7 +106,7 @@ WORK = {
     "items": Work(*ITEMS, LATENT, target=5),
     "counts": Work(*COUNTS, ("pomegranate",), target=10),
     "single": Work(*SINGLE, ("pomegranate",), target=10),
-    "mixed": Work("100,000 x 25 mixed, 10% gaps", mixed, "mixed", 5, ("stepmix",), target=10),
+    "mixed": Work("100,000 x 25 mixed, 10% missing", mixed, "mixed", 5, ("stepmix",), target=10),
     "svi-mnist": Work(*DIGITS, NUMPYRO, target=5, task="svi"),
     "svi-bfi": Work(*BFI, NUMPYRO, target=5, task="svi"),
     "svi-counts": Work(*COUNTS, NUMPYRO[:1], target=5, task="svi"),

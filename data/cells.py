@@ -16,7 +16,7 @@ from mixzoo.data import spelling
 from mixzoo.data.detect.decimals import decimal_mark
 
 LIST_SEPARATOR = ";"
-_GAP = f"^({'|'.join(map(re.escape, sorted(spelling.GAPS)))})$"
+_MISSING = f"^({'|'.join(map(re.escape, sorted(spelling.MISSING)))})$"
 
 
 def is_numeric(dtype: Any) -> bool:
@@ -28,7 +28,7 @@ class Conventions:
     """What the user and the file say of how a column is written."""
 
     missing: Sequence[str] = ()
-    valid: Sequence[str] = ()  # never gaps, whatever they look like
+    valid: Sequence[str] = ()  # never missing, whatever they look like
     decimal: str | None = None
     usual_decimal: str | None = None  # the mark that goes with the file's separator
 
@@ -115,13 +115,13 @@ class Cells:
         return numbers
 
     @cached_property
-    def gaps(self) -> NDArray[np.bool_]:
-        """The usual spellings of a gap, and the codes that were declared as gaps."""
-        usual = self.matching(_GAP)
-        return (usual & ~self.valid) | self.declared_gaps
+    def is_missing(self) -> NDArray[np.bool_]:
+        """The usual spellings of a missing value, and the codes that were declared missing."""
+        usual = self.matching(_MISSING)
+        return (usual & ~self.valid) | self.declared_missing
 
     @cached_property
-    def declared_gaps(self) -> NDArray[np.bool_]:
+    def declared_missing(self) -> NDArray[np.bool_]:
         return self.among(self.conventions.missing) & ~self.valid
 
     @cached_property
@@ -129,8 +129,8 @@ class Cells:
         return self.among(self.conventions.valid)
 
     def counts(self, frequency: NDArray[np.float64] | None = None) -> NDArray[np.float64]:
-        """How many rows hold each value; zero for gaps."""
-        return np.where(self.gaps, 0.0, self.occurrences(frequency))
+        """How many rows hold each value; zero for a missing one."""
+        return np.where(self.is_missing, 0.0, self.occurrences(frequency))
 
     def occurrences(self, frequency: NDArray[np.float64] | None = None) -> NDArray[np.float64]:
         """How many rows hold each value."""

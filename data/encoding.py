@@ -15,11 +15,11 @@ from mixzoo.data.unseen import Unseen
 
 MAX_NUMBER = 1e100  # squares must stay finite
 MAX_COUNT = 1e10  # past this, float64 log-factorials are off by more than 1e-4
-_GAP, _UNKNOWN = -1, -2
+_MISSING, _UNKNOWN = -1, -2
 
 
 class Encoder:
-    """An answer that the schema lacks is an error or, with ``unseen``, a gap that is counted."""
+    """An answer that the schema lacks is an error or, with ``unseen``, missing and counted."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class Encoder:
         if column.tick is not None:
             return cells.per_row(self._ticks(column, cells), 0)
         codes = np.array(self._levels(column, cells), code_type(len(column.levels)))
-        codes[cells.gaps | (cells.among(column.missing) & ~cells.valid)] = _GAP
+        codes[cells.is_missing | (cells.among(column.missing) & ~cells.valid)] = _MISSING
         if _UNKNOWN in codes:
             way_out = "correct it, or add it to data.missing or data.valid"
             if column.name in self.sheet.by_column(self.sheet.options.levels):
@@ -64,8 +64,8 @@ class Encoder:
                 way_out = "correct it, add it to data.missing, or fit the categorical family"
             problem = f"is not one of this column's levels ({listing(column.levels)}); {way_out}"
             self._reject(column, codes == _UNKNOWN, problem)
-            codes[codes == _UNKNOWN] = _GAP
-        return cells.per_row(codes, _GAP)
+            codes[codes == _UNKNOWN] = _MISSING
+        return cells.per_row(codes, _MISSING)
 
     def _levels(self, column: Column, cells: Cells) -> list[int]:
         """Each value's level [U], whether the model and the file hold labels or their codes."""
@@ -84,20 +84,20 @@ class Encoder:
         return [known.get(key, _UNKNOWN) for key in cells.keys]
 
     def _ticks(self, column: Column, cells: Cells) -> NDArray[np.int8]:
-        """Whether each value [U] ticks the column's box. Only a missing code is a gap."""
-        gaps = cells.declared_gaps | (cells.among(column.missing) & ~cells.valid)
-        blank = cells.gaps | cells.matching(spelling.MARK)
+        """Whether each value [U] ticks the column's box. A blank is a no, and not missing."""
+        missing = cells.declared_missing | (cells.among(column.missing) & ~cells.valid)
+        blank = cells.is_missing | cells.matching(spelling.MARK)
         if column.multi_select is not None:
             wanted = _option_keys(str(column.tick), column.multi_select[1])
             ticks = np.array(
-                [wanted <= own for own in self._options(column, cells, gaps | blank)], bool
+                [wanted <= own for own in self._options(column, cells, missing | blank)], bool
             )
-            return np.where(gaps, _GAP, ticks & ~blank).astype(np.int8)
+            return np.where(missing, _MISSING, ticks & ~blank).astype(np.int8)
         # Qualtrics writes -99 in a box that was seen and not ticked.
         ticks = ~(blank | cells.among(list(spelling.UNTICKED)) | (cells.numbers < 0))
         odd = (
             ticks
-            & ~gaps
+            & ~missing
             & ~np.isin(cells.keys, [spelling.level_key(str(column.tick)), *spelling.TICKED])
         )
         if spelling.fold(column.name) in map(spelling.fold, self.sheet.options.tick_boxes or ()):
@@ -107,7 +107,7 @@ class Encoder:
             odd,
             f"is neither a blank nor {column.tick!r}; correct it or add it to data.missing",
         )
-        return np.where(gaps | odd, _GAP, ticks).astype(np.int8)
+        return np.where(missing | odd, _MISSING, ticks).astype(np.int8)
 
     def _options(self, column: Column, cells: Cells, empty: NDArray[np.bool_]) -> list[set[str]]:
         """The options that each value [U] of a multi-select column lists."""
@@ -158,7 +158,7 @@ class Encoder:
 
     def _parsed(self, column: Column) -> NDArray[np.float64]:
         cells = self._cells(column.name)
-        words = np.isnan(cells.numbers) & ~cells.gaps & ~cells.among(column.missing)
+        words = np.isnan(cells.numbers) & ~cells.is_missing & ~cells.among(column.missing)
         self._reject(column, words, "is not a number; correct it or add it to data.missing")
         return numbers_of(self.sheet, column.name)
 
@@ -171,7 +171,7 @@ class Encoder:
             codes = far_codes(column.span)
             if np.isin(numbers[:, place], codes).any():
                 cells = self.sheet.cells(column.name)
-                coded = np.isin(cells.numbers, codes) & ~cells.valid & ~cells.gaps
+                coded = np.isin(cells.numbers, codes) & ~cells.valid & ~cells.is_missing
                 self._reject(
                     column, coded, "looks like a missing code; add it to data.missing or data.valid"
                 )
@@ -212,9 +212,9 @@ def refuse_failed_formulas(sheet: Sheet, name: str) -> None:
 
 
 def numbers_of(sheet: Sheet, name: str) -> NDArray[np.float64]:
-    """A column as numbers [N], with NaN for gaps and words. What could be misread is refused."""
+    """A column as numbers [N], with NaN for words too. What could be misread is refused."""
     cells = sheet.cells(name)
-    numbers = np.where(cells.gaps, np.nan, cells.numbers)
+    numbers = np.where(cells.is_missing, np.nan, cells.numbers)
     if (doubtful := cells.decimal_mark[1]) is not None:
         problem = "could be thousands or a decimal; set data.decimal to '.' or ','"
         sheet.refuse_values(np.arange(len(numbers)) == doubtful, name, problem)

@@ -139,7 +139,7 @@ class Sheet:
         return frame.to_numpy(dtype=np.float64, na_value=np.nan)
 
     def missing_numbers(self, name: str, more: Sequence[str] = ()) -> list[float]:
-        """The numbers that were declared to be gaps in a column, and ``more``, unless valid."""
+        """The numbers that were declared missing in a column, and ``more``, unless valid."""
         if not (more or self.options.missing or self.declarations):
             return []
         own = self.conventions(name)

@@ -120,7 +120,7 @@ class Source:
     def plan(
         self, family: Families = None, count_all: bool = False, kinds: Mapping[str, Kind] = KINDS
     ) -> Plan:
-        """Find the items and their levels. ``count_all`` counts other columns' gaps too.
+        """Find the items and their levels. ``count_all`` counts other columns' missing values too.
 
         ``kinds`` says what each family that may be named models.
         """

@@ -1,4 +1,4 @@
-"""What the text of a cell means wherever it stands: a gap, a number, a yes or a no, or an answer.
+"""What the text of a cell means wherever it stands: missing, a number, a yes or a no, or an answer.
 
 Python and Arrow both run these patterns, so they keep to the syntax that the two share.
 """
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 # "None" is absent on purpose: people give it as an answer.
-GAPS = frozenset({"", "na", "n/a", "n.a.", "#n/a", "nan", "null", "<na>", ".", "#null!"})
+MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "nan", "null", "<na>", ".", "#null!"})
 YES = frozenset({"1", "yes", "y", "true", "t", "oui", "ja", "si", "sí", "sim", "はい", "checked"})
 NO = frozenset({"0", "no", "n", "false", "f", "non", "nein", "nee", "não", "いいえ", "unchecked"})
 TICKED = YES | {"x", "✓", "✔", "✔️", "☑", "☒", "√", "○", "on", "selected", "ticked"}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 Kind = Literal["binary", "choice", "count", "real"]
 Rounding = Literal["floor", "nearest"]
 Block = NDArray[Any]
-"""[N, D]: integer level codes with -1 for a gap, or float64 numbers with NaN for a gap."""
+"""[N, D]: integer level codes with -1 if missing, or float64 numbers with NaN if missing."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Column:
     levels: tuple[str, ...] = ()
     ordered: bool = False  # the levels are words on a scale
     codes: tuple[str, ...] = ()  # what SPSS or Stata stores for each level
-    missing: tuple[str, ...] = ()  # the codes that meant a gap in the training data
+    missing: tuple[str, ...] = ()  # the codes that meant missing in the training data
     span: tuple[float, float] | None = None  # an amount's least and greatest training value
     question: str = ""
     tick: str | None = None  # what a tick box holds when ticked, or a multi-select's option
@@ -57,8 +57,8 @@ class Table:
         return Table(self.blocks, frequency.astype(np.float64))
 
     def numbers(self) -> NDArray[np.float64]:
-        """All blocks side by side [N, D], with NaN for gaps."""
-        return np.hstack([np.where(gaps(block), np.nan, block) for block in self.blocks])
+        """All blocks side by side [N, D], with NaN for missing values."""
+        return np.hstack([np.where(is_missing(block), np.nan, block) for block in self.blocks])
 
 
 def concatenate(tables: Sequence[Table]) -> Table:
@@ -69,7 +69,7 @@ def concatenate(tables: Sequence[Table]) -> Table:
     return Table(tuple(np.concatenate(parts) for parts in blocks), frequency)
 
 
-def gaps(block: Block) -> NDArray[np.bool_]:
+def is_missing(block: Block) -> NDArray[np.bool_]:
     return np.isnan(block) if block.dtype.kind == "f" else block < 0
 
 

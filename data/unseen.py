@@ -1,4 +1,4 @@
-"""Answers in new data that the model never saw. A few count as gaps; too many are an error."""
+"""Answers in new data that the model never saw. A few count as missing; too many are an error."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from mixzoo.data import spelling
 from mixzoo.data.errors import InputError, Note, counted, listing
 from mixzoo.data.schema import Schema
 from mixzoo.data.sheet import Sheet
-from mixzoo.data.table import Column, Table, gaps
+from mixzoo.data.table import Column, Table, is_missing
 
 _ANSWERS = "Counted as missing the answers that the model never saw"
 _OPTIONS = "Passed over the options that the model never saw"
@@ -30,7 +30,7 @@ class Unseen:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         self._tallies: dict[str, _Tally] = {}
-        self._n_gaps = Counter[str]()
+        self._n_missing = Counter[str]()
         self._n_rows = 0
 
     def add(self, sheet: Sheet, column: Column, rows: NDArray[np.bool_], problem: str) -> None:
@@ -63,15 +63,16 @@ class Unseen:
         """Count what was read of a sheet, against which the unseen answers are weighed."""
         self._n_rows += len(table)
         for group, block in zip(self.schema.groups, table.blocks, strict=True):
-            if not block.min() >= 0:  # there may be gaps
-                counts = np.count_nonzero(gaps(block), axis=0).tolist()
-                self._n_gaps.update({c.name: n for c, n in zip(group, counts, strict=True)})
+            if not block.min() >= 0:  # some may be missing
+                counts = np.count_nonzero(is_missing(block), axis=0).tolist()
+                self._n_missing.update({c.name: n for c, n in zip(group, counts, strict=True)})
 
     def check(self) -> list[Note]:
         """Refuse data that plainly doesn't match the model; else say what was not known."""
         lost = {name: tally.n_lost for name, tally in self._tallies.items()}
         known = {
-            name: self._n_rows - (lost.get(name, 0) if column.multi_select else self._n_gaps[name])
+            name: self._n_rows
+            - (lost.get(name, 0) if column.multi_select else self._n_missing[name])
             for name, (column, *_) in self.schema.origins.items()
         }
         mostly_lost = sum(lost.values()) > max(sum(known.values()), 2)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mixzoo.data.table import Table, gaps
+from mixzoo.data.table import Table, is_missing
 from mixzoo.models.feature_map import FeatureMap
 from mixzoo.models.kernel import Features
 from mixzoo.models.membership.base import Responsibilities
@@ -54,7 +54,7 @@ class Batch:
         """Each block's values [N, D], and the mask of those that are not missing."""
         found = []
         for family, block in zip(self.feature_map.families, self.table.blocks, strict=True):
-            observed = ~gaps(block)
+            observed = ~is_missing(block)
             # A mask doesn't keep NaN out of gradients, so a missing cell holds a possible value.
             filled = np.where(observed, block, block[observed][0] if observed.any() else 0)
             found.append((family.tensor(filled), torch.from_numpy(observed).to(family.device)))

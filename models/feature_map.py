@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
-from mixzoo.data.table import Table, gaps
+from mixzoo.data.table import Table, is_missing
 from mixzoo.models.families.base import Family
 from mixzoo.models.families.forms import FamilyForm
 from mixzoo.models.kernel import Features, Matrix
@@ -31,7 +31,7 @@ class FeatureMap:
             for index, family in enumerate(families)
         ]
         self._flags_missing = [
-            not form.one_hot and any(gaps(table.blocks[index]).any() for table in tables)
+            not form.one_hot and any(is_missing(table.blocks[index]).any() for table in tables)
             for index, form in enumerate(self.family_forms)
         ]
         self.parts: list[Part] = [membership, *families]
@@ -49,7 +49,7 @@ class FeatureMap:
         for form, block, flags in zip(
             self.family_forms, table.blocks, self._flags_missing, strict=True
         ):
-            pieces += [form.features(block), gaps(block)] if flags else [form.features(block)]
+            pieces += [form.features(block), is_missing(block)] if flags else [form.features(block)]
         return Features(pieces, self.device)
 
     def naturals(self, parameters: Parameters) -> list[Natural]:

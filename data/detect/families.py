@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mixzoo.data import spelling
-from mixzoo.data.detect.census import MAX_LEVELS, Census
 from mixzoo.data.detect.levels import yes_or_no
 from mixzoo.data.detect.roles import AMOUNT, holds_codes, words_of
+from mixzoo.data.detect.summary import MAX_LEVELS, ColumnSummary
 from mixzoo.data.table import Kind
 
 # What each family models. It stands here so that a plan needs no PyTorch.
@@ -26,54 +26,58 @@ class Choice(NamedTuple):
     why: str
 
 
-def choose_family(census: Census, rounded: bool) -> Choice:
+def choose_family(summary: ColumnSummary, rounded: bool) -> Choice:
     """``rounded`` says that the user has counts with fractions."""
-    declared, n_levels = census.declared, census.n_levels
-    with_units = census.matching(spelling.UNIT).any()
+    declared, n_levels = summary.declared, summary.n_levels
+    with_units = summary.matching(spelling.UNIT).any()
     few = n_levels <= MAX_SCALE_LEVELS
-    discrete = (census.whole and not with_units) or (with_units and census.n_filled >= 3 * n_levels)
-    if few and discrete and (n_levels == 2 or yes_or_no(set(census.answers))):
+    discrete = (summary.whole and not with_units) or (
+        with_units and summary.n_filled >= 3 * n_levels
+    )
+    if few and discrete and (n_levels == 2 or yes_or_no(set(summary.answers))):
         return Choice("bernoulli", "two answers" if n_levels == 2 else "yes or no")
-    if not census.mostly_numbers:
+    if not summary.mostly_numbers:
         return Choice("categorical", "answers in words")
     if declared.order or (declared.is_category and n_levels <= MAX_LEVELS):
         return Choice("categorical", "stored as categories")
-    if declared.labels and census.share(np.isin(census.keys, list(declared.labels))) > 0.9:
+    if declared.labels and summary.share(np.isin(summary.keys, list(declared.labels))) > 0.9:
         return Choice("categorical", "labelled codes")
     if with_units and not (few and discrete):
         return Choice("gaussian", "money or percentages")
-    if few and discrete and (with_units or not _few_counts(census)):
+    if few and discrete and (with_units or not _few_counts(summary)):
         return Choice("categorical", "a few different numbers")
-    if census.whole and _codes(census):
+    if summary.whole and _codes(summary):
         return Choice("categorical", "numbers that are codes, not counts")
     # Counts vary at least as much as a Poisson; heights and years vary far less.
-    if not ((census.whole or rounded) and census.histogram[0][0] >= 0 and census.dispersion > 0.8):
+    if not (
+        (summary.whole or rounded) and summary.histogram[0][0] >= 0 and summary.dispersion > 0.8
+    ):
         return Choice("gaussian", "measurements")
     # Clusters alone can spread Poisson counts. The negative binomial is right either way.
-    if census.dispersion > 1.5:
+    if summary.dispersion > 1.5:
         return Choice("negative_binomial", "counts that vary more than a Poisson's")
     return Choice("poisson", "counts")
 
 
-def _few_counts(census: Census) -> bool:
+def _few_counts(summary: ColumnSummary) -> bool:
     """Whether a few numbers are counts, as 0, 1, 3 and 47 are: they thin out, on no grid."""
-    numbers = census.histogram[0]
-    if census.is_word.any() or len(numbers) < 3 or numbers[0] not in (0, 1) or numbers[-1] <= 10:
+    numbers = summary.histogram[0]
+    if summary.is_word.any() or len(numbers) < 3 or numbers[0] not in (0, 1) or numbers[-1] <= 10:
         return False
-    thin_out = np.median(numbers) <= numbers[-1] / 3 or census.n_filled < 4 * len(numbers)
+    thin_out = np.median(numbers) <= numbers[-1] / 3 or summary.n_filled < 4 * len(numbers)
     on_a_grid = len(set(np.diff(numbers))) == 1 or not (numbers % 5).any()
     # One value past 1 to 5 is more likely "other", or a slip of the finger.
     after_a_scale = numbers[0] == 1 and numbers[-2] == len(numbers) - 1 > 2
-    return bool(thin_out and not (on_a_grid or after_a_scale or holds_codes(census)))
+    return bool(thin_out and not (on_a_grid or after_a_scale or holds_codes(summary)))
 
 
-def _codes(census: Census) -> bool:
+def _codes(summary: ColumnSummary) -> bool:
     """Whether many whole numbers stand for groups, such as 50 states."""
-    numbers, counts = census.histogram
+    numbers, counts = summary.histogram
     low, high, n_rows = numbers[0], numbers[-1], counts.sum()
-    if low < 0 or census.n_levels > MAX_LEVELS:
+    if low < 0 or summary.n_levels > MAX_LEVELS:
         return False
-    if holds_codes(census):
+    if holds_codes(summary):
         return True
     # Codes are handed out from 1, or now and then from 0, and nearly all of them are used.
     size = high - low + 1
@@ -81,7 +85,7 @@ def _codes(census: Census) -> bool:
     if low > 1 or (low == 0 and size > 60) or not enough_rows:
         return False
     expected = size * -np.expm1(-n_rows / size)  # different codes, were all as likely
-    if len(numbers) < 0.75 * expected or AMOUNT.search(words_of(census.name)):
+    if len(numbers) < 0.75 * expected or AMOUNT.search(words_of(summary.name)):
         return False
     # Counts thin out towards the largest, and neighbours are about as common as each other.
     fifths = np.bincount(((numbers - low) * 5 // size).astype(int), counts, 5) / n_rows

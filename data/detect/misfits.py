@@ -28,7 +28,7 @@ _RARE = 3  # a value in more rows than this belongs to its column, whatever it i
 
 class Fit(IntEnum):
     USUAL = 0  # of the column's type, or one of the answers that it repeats
-    UNKNOWN = 1  # a gap, or text where any text may stand
+    UNKNOWN = 1  # missing, or text where any text may stand
     NOVEL = 2  # an answer that no other row gives
     FOREIGN = 3  # of another type, such as a word among numbers
 
@@ -117,7 +117,7 @@ def _filled(cells: Cells) -> NDArray[np.bool_]:
 
 
 def _judge(cells: Cells, filled: NDArray[np.bool_], name: str, top: NDArray[np.intp]) -> _Column:
-    silent = cells.gaps | cells.valid
+    silent = cells.is_missing | cells.valid
     silent |= cells.matching(f"{spelling.MARK}|{spelling.FORMULA_ERROR}")
     sample = cells.codes[top]
     sample = sample[sample >= 0]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mixzoo.data import spelling
-from mixzoo.data.detect.census import Census
+from mixzoo.data.detect.summary import ColumnSummary
 
 # 96 to 99, 77 and 88 in any number of digits, and 99.9 and its kin.
 _NINES = [10.0**digits - less for digits in range(2, 11) for less in (1, 2, 3, 4)]
@@ -32,35 +32,35 @@ class _Part(NamedTuple):
     counts: NDArray[np.float64]
 
 
-def missing_values(census: Census, counts_things: bool) -> NDArray[np.bool_]:
-    """Mark the values [U] that are codes for a gap. ``counts_things`` if the user said so."""
-    marks = census.matching(spelling.MARK)
+def missing_values(summary: ColumnSummary, counts_things: bool) -> NDArray[np.bool_]:
+    """Mark the values [U] that are missing codes. ``counts_things`` if the user said so."""
+    marks = summary.matching(spelling.MARK)
     # Beside a plus a minus is an answer, and so are stars where there is nothing but signs.
-    if census.matching(r"^[-+*?]+$").all() or census.matching(r"^\++$").any():
-        marks = census.matching(r"^\?+$")
-    no_answers = census.matching(spelling.NO_ANSWER)
-    if among_words := _codes_among_words(census.without(marks)):
-        marks |= np.isin(census.numbers, among_words)
-    elif (rest := census.without(marks | no_answers)).mostly_numbers:
+    if summary.matching(r"^[-+*?]+$").all() or summary.matching(r"^\++$").any():
+        marks = summary.matching(r"^\?+$")
+    no_answers = summary.matching(spelling.NO_ANSWER)
+    if among_words := _codes_among_words(summary.without(marks)):
+        marks |= np.isin(summary.numbers, among_words)
+    elif (rest := summary.without(marks | no_answers)).mostly_numbers:
         numbers = _Part(*rest.histogram)
         codes = _codes(numbers, counts_things) + _spikes(numbers)
-        marks |= no_answers | (np.isin(census.numbers, codes) & ~census.matching(spelling.UNIT))
+        marks |= no_answers | (np.isin(summary.numbers, codes) & ~summary.matching(spelling.UNIT))
     # Among labelled answers, 9 for "Other" is one too. A label on a code alone only explains it.
-    labels = census.declared.labels
+    labels = summary.declared.labels
     labelled = (
         labels
-        and census.share(np.isin(census.keys, list(labels)) & ~marks) > census.share(~marks) / 2
+        and summary.share(np.isin(summary.keys, list(labels)) & ~marks) > summary.share(~marks) / 2
     )
     for place in np.flatnonzero(marks):
-        label = labels.get(key := spelling.level_key(spelling.spell(census.values[place])))
+        label = labels.get(key := spelling.level_key(spelling.spell(summary.values[place])))
         an_answer = labelled and label is not None and not spelling.fits(spelling.NO_ANSWER, label)
-        marks[place] = not (an_answer or key in census.valid)
+        marks[place] = not (an_answer or key in summary.valid)
     return marks
 
 
-def _codes_among_words(census: Census) -> list[float]:
+def _codes_among_words(summary: ColumnSummary) -> list[float]:
     """The numbers in a column of words, if all of them are plainly codes."""
-    numbers, words = census.histogram[0], census.counts[census.is_word]
+    numbers, words = summary.histogram[0], summary.counts[summary.is_word]
     if (
         not len(words)
         or not (
@@ -86,7 +86,7 @@ def may_end_in_a_code(low: float, high: float, counts_things: bool) -> bool:
 
 
 def far_codes(span: tuple[float, float]) -> NDArray[np.float64]:
-    """The codes that are plainly gaps in new data, for an amount whose values had this span."""
+    """The codes that are plainly missing in new data, for an amount whose values had this span."""
     low, high = span
     reach = 2 * (high - low)
     above = max(high + reach, 2 * high, 100)

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from mixzoo.data.cells import is_numeric
 from mixzoo.data.detect import items, roles, ticks
-from mixzoo.data.detect.census import Census
 from mixzoo.data.detect.missing import may_end_in_a_code, missing_values
 from mixzoo.data.detect.plan import Entry
 from mixzoo.data.detect.requests import Requests
+from mixzoo.data.detect.summary import ColumnSummary
 from mixzoo.data.errors import InputError, Note
 from mixzoo.data.options import DataOptions
 from mixzoo.data.sheet import Sheet
@@ -37,16 +37,16 @@ class Planner:
         self.n_rows = 0
 
     def entries(self, count_all: bool) -> dict[str, Entry]:
-        """One for each column of the input. ``count_all`` counts gaps outside the items too."""
+        """One for each column of the input. ``count_all`` counts what is missing in each."""
         entries = self._settled_by_name()
         skipped = list(entries) if count_all else []
         rest = [name for name in self.asked.candidates if name not in entries]
         entries |= self._zeros_and_ones(rest) or self._plain_amounts(rest)
         rest = [name for name in rest if name not in entries]
-        censuses = self._censuses(rest, also=skipped)
-        entries |= self._settled_by_values([censuses[name] for name in rest])
+        summaries = self._summaries(rest, also=skipped)
+        entries |= self._settled_by_values([summaries[name] for name in rest])
         for name in skipped:
-            entries[name] = replace(entries[name], n_missing=censuses[name].n_missing)
+            entries[name] = replace(entries[name], n_missing=summaries[name].n_missing)
         for name in self.first.declarations.keys() & entries.keys():
             entries[name] = replace(entries[name], question=self.first.declared(name).question)
         return {name: entries[name] for name in self.first.names}
@@ -103,7 +103,7 @@ class Planner:
         return entries
 
     def _plain_amounts(self, names: list[str]) -> dict[str, Entry]:
-        """Numbers under the user's family need no census, unless they end in a missing code."""
+        """Numbers under the user's family need no summary, unless they end in a missing code."""
         asked, dtypes = self.asked, dict(self.first.frame.dtypes.items())
         names = [
             name
@@ -119,63 +119,65 @@ class Planner:
                 return {}
             low, high = np.fmin(low, np.fmin.reduce(matrix)), np.fmax(high, np.fmax.reduce(matrix))
             if matrix.dtype.kind == "f" and np.isnan(matrix.min()):
-                gaps = np.isnan(matrix)
-                n_missing += gaps.sum(axis=0) if frequency is None else frequency @ gaps
+                missing = np.isnan(matrix)
+                n_missing += missing.sum(axis=0) if frequency is None else frequency @ missing
         entries = {}
-        for name, *span, n_gaps in zip(names, low.tolist(), high.tolist(), n_missing, strict=True):
+        for name, *span, n_absent in zip(
+            names, low.tolist(), high.tolist(), n_missing, strict=True
+        ):
             family = asked.families[name]
             if not may_end_in_a_code(span[0], span[1], asked.kinds[family] == "count"):
                 question = self.first.declared(name).question
                 column = Column(
                     name, family, asked.kinds[family], span=(span[0], span[1]), question=question
                 )
-                entries[name] = Entry(name, "item", items.NAMED_FAMILY, int(n_gaps), (column,))
+                entries[name] = Entry(name, "item", items.NAMED_FAMILY, int(n_absent), (column,))
         return entries
 
-    def _censuses(self, names: list[str], also: list[str]) -> dict[str, Census]:
+    def _summaries(self, names: list[str], also: list[str]) -> dict[str, ColumnSummary]:
         """Every sheet must have the columns ``names``. Those in ``also`` it may lack."""
-        censuses = {name: Census(name, self.first.declared(name)) for name in names + also}
-        for sheet, frequency in self._each_sheet() if censuses else ():
+        summaries = {name: ColumnSummary(name, self.first.declared(name)) for name in names + also}
+        for sheet, frequency in self._each_sheet() if summaries else ():
             present = [*names, *filter(sheet.has, also)]
             sheet.read_ahead(present)
             for name in present:
-                censuses[name] = censuses[name].with_sheet(sheet, frequency)
-        return censuses
+                summaries[name] = summaries[name].with_sheet(sheet, frequency)
+        return summaries
 
-    def _settled_by_values(self, censuses: Sequence[Census]) -> dict[str, Entry]:
+    def _settled_by_values(self, summaries: Sequence[ColumnSummary]) -> dict[str, Entry]:
         asked = self.asked
-        censuses = [
+        summaries = [
             own
             if own.name in asked.with_own_codes
             else own.with_codes(missing_values(own, asked.kind(own.name) == "count"))
-            for own in censuses
+            for own in summaries
         ]
         boxes = asked.boxes
         if self.options.tick_boxes is None and self.first.named:
-            boxes = set(filter(asked.allows_ticks, ticks.tick_boxes(censuses)))
-        return {own.name: self._entry(own, is_box=own.name in boxes) for own in censuses}
+            boxes = set(filter(asked.allows_ticks, ticks.tick_boxes(summaries)))
+        return {own.name: self._entry(own, is_box=own.name in boxes) for own in summaries}
 
-    def _entry(self, census: Census, is_box: bool) -> Entry:
-        name, asked = census.name, self.asked
-        maker = items.ItemMaker(census, asked.families.get(name), asked.kinds, self.notes)
+    def _entry(self, summary: ColumnSummary, is_box: bool) -> Entry:
+        name, asked = summary.name, self.asked
+        maker = items.ItemMaker(summary, asked.families.get(name), asked.kinds, self.notes)
         if is_box:
             return maker.tick_box(guessed=name not in asked.boxes)
-        if not census.n_filled:
-            return self._left_out(name, roles.EMPTY, census.n_rows)
+        if not summary.n_filled:
+            return self._left_out(name, roles.EMPTY, summary.n_rows)
         if name in asked.separators:
             return maker.multi_select(asked.separators[name], guessed=False)
         may_list = (
             self.options.multi_select is None and self.first.named and asked.allows_ticks(name)
         )
-        if may_list and (separator := ticks.list_separator(census)):
+        if may_list and (separator := ticks.list_separator(summary)):
             return maker.multi_select(separator, guessed=True)
         if name not in asked.insisted:
-            if self.options.frequency is None and roles.counts_rows(census):
+            if self.options.frequency is None and roles.counts_rows(summary):
                 raise InputError(
                     f"column {name!r} looks like the number of times that each row occurred; if "
                     "so, set data.frequency to it, and if not, list the items in data.columns"
                 )
             as_levels = asked.kind(name) in ("binary", "choice")
-            if reason := roles.left_out_by_values(census, self.first.names, as_levels):
-                return self._left_out(name, reason, census.n_missing)
+            if reason := roles.left_out_by_values(summary, self.first.names, as_levels):
+                return self._left_out(name, reason, summary.n_missing)
         return maker.item(asked.levels.get(name), rounded=self.options.rounding is not None)

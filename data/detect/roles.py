@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from mixzoo.data import spelling
-from mixzoo.data.detect.census import MAX_LEVELS, Census
 from mixzoo.data.detect.exports import export_columns
 from mixzoo.data.detect.header import UNNAMED
+from mixzoo.data.detect.summary import MAX_LEVELS, ColumnSummary
 from mixzoo.data.sheet import Sheet
 
 EMPTY, WEIGHT, IDENTIFIER, FREE_TEXT = "empty", "a weight", "an identifier", "free text or names"
@@ -43,19 +43,19 @@ def words_of(name: str) -> str:
     return spelling.fold(spaced)
 
 
-def holds_codes(census: Census) -> bool:
+def holds_codes(summary: ColumnSummary) -> bool:
     """Whether a column's name, or the zeros before its numbers, say that they are no amounts."""
-    words = words_of(census.name)
+    words = words_of(summary.name)
     named = (
         _CODE.fullmatch(words)
         and not AMOUNT.search(words)
-        and census.n_levels <= max(60, census.n_filled / 5)
+        and summary.n_levels <= max(60, summary.n_filled / 5)
     )
-    return bool(named or _has_long_codes(census))
+    return bool(named or _has_long_codes(summary))
 
 
-def _has_long_codes(census: Census) -> bool:
-    return bool(_LONG_CODE.fullmatch(words_of(census.name)) or census.matching("^0[0-9]").any())
+def _has_long_codes(summary: ColumnSummary) -> bool:
+    return bool(_LONG_CODE.fullmatch(words_of(summary.name)) or summary.matching("^0[0-9]").any())
 
 
 def left_out_by_name(sheet: Sheet) -> dict[str, str]:
@@ -76,72 +76,72 @@ def left_out_by_name(sheet: Sheet) -> dict[str, str]:
     return reasons
 
 
-def left_out_by_values(census: Census, names: Sequence[str], as_levels: bool) -> str | None:
+def left_out_by_values(summary: ColumnSummary, names: Sequence[str], as_levels: bool) -> str | None:
     """What the column is if its values show that it is no item. ``names`` are all the columns."""
-    n_filled, n_levels, words = census.n_filled, census.n_levels, words_of(census.name)
-    if census.share(census.matching(rf"{spelling.DATE}|\d\d:\d\d:\d\d$")) > 0.9:
+    n_filled, n_levels, words = summary.n_filled, summary.n_levels, words_of(summary.name)
+    if summary.share(summary.matching(rf"{spelling.DATE}|\d\d:\d\d:\d\d$")) > 0.9:
         return "dates or times"
-    if _is_weight(census, words, names):
+    if _is_weight(summary, words, names):
         return WEIGHT
     if _ID.search(words) and n_levels > min(0.9 * n_filled, 20):
         return IDENTIFIER
     varied = n_levels > min(max(9, 0.5 * n_filled), max(60, 0.1 * n_filled), MAX_LEVELS)
-    if census.share(~census.is_word) > 0.9:
-        names_rows = (varied and _has_long_codes(census)) or _is_serial(census, as_levels)
-        return IDENTIFIER if census.whole and names_rows else None
-    if census.share(census.matching(spelling.FORMULA_ERROR)) > 0.1:
+    if summary.share(~summary.is_word) > 0.9:
+        names_rows = (varied and _has_long_codes(summary)) or _is_serial(summary, as_levels)
+        return IDENTIFIER if summary.whole and names_rows else None
+    if summary.share(summary.matching(spelling.FORMULA_ERROR)) > 0.1:
         return None  # refused at its address
-    return FREE_TEXT if varied or _is_written_in(census, words) else None
+    return FREE_TEXT if varied or _is_written_in(summary, words) else None
 
 
-def _is_written_in(census: Census, words: str) -> bool:
+def _is_written_in(summary: ColumnSummary, words: str) -> bool:
     """Whether even a few answers are free text: sentences, remarks, or ones that never recur."""
-    n_filled, n_levels = census.n_filled, census.n_levels
-    if census.mostly_numbers:
+    n_filled, n_levels = summary.n_filled, summary.n_levels
+    if summary.mostly_numbers:
         return False
-    if n_filled < census.n_rows / 4 and (n_levels == 1 or WRITE_IN.search(words)):
+    if n_filled < summary.n_rows / 4 and (n_levels == 1 or WRITE_IN.search(words)):
         return True
-    if census.share(census.matching(" .* |[\u3000-\u9fff]{8}")) > 0.5:
+    if summary.share(summary.matching(" .* |[\u3000-\u9fff]{8}")) > 0.5:
         return n_levels > max(2 if n_levels == n_filled else 4, 0.5 * n_filled)
     return n_levels == n_filled > 5
 
 
-def _is_weight(census: Census, words: str, names: Sequence[str]) -> bool:
-    if not (census.mostly_numbers and len(names) > 1 and census.histogram[0][0] >= 0):
+def _is_weight(summary: ColumnSummary, words: str, names: Sequence[str]) -> bool:
+    if not (summary.mostly_numbers and len(names) > 1 and summary.histogram[0][0] >= 0):
         return False
     numbers, mean, title = (
-        census.histogram[0],
-        census.mean,
-        f"{words} {words_of(census.declared.question)}",
+        summary.histogram[0],
+        summary.mean,
+        f"{words} {words_of(summary.declared.question)}",
     )
     if _WEIGHT.fullmatch(words):
         return True
     if not _MAYBE_WEIGHT.fullmatch(words):
         # Under a longer name the values must show it: they average 1, or have many decimals.
         computed = not np.allclose(numbers.round(3), numbers, 1e-7) and not _OF_A_BODY.search(title)
-        averages_one = abs(mean - 1) < 0.1 and not census.whole
+        averages_one = abs(mean - 1) < 0.1 and not summary.whole
         return bool(re.search(r"weight|wg?h?t\b|\bw8", title) and (averages_one or computed))
     # What bodies weigh stands beside a height, or varies little and is given to a decimal or two.
     body = (
         2 < mean < 400
-        and census.dispersion < 0.16 * mean
+        and summary.dispersion < 0.16 * mean
         and np.allclose(numbers.round(2), numbers, 1e-7)
     )
     measured = body or any(_BODY_SIZE.search(words_of(name)) for name in names)
-    return abs(mean - 1) < 0.1 or not (measured or census.declared.labels)
+    return abs(mean - 1) < 0.1 or not (measured or summary.declared.labels)
 
 
-def counts_rows(census: Census) -> bool:
+def counts_rows(summary: ColumnSummary) -> bool:
     """Whether this is the column in which R counts the rows of a table of patterns."""
-    named = spelling.fold(census.name) == "freq" and census.mostly_numbers
-    return named and census.whole and census.histogram[0][-1] > 10
+    named = spelling.fold(summary.name) == "freq" and summary.mostly_numbers
+    return named and summary.whole and summary.histogram[0][-1] > 10
 
 
-def _is_serial(census: Census, as_levels: bool) -> bool:
+def _is_serial(summary: ColumnSummary, as_levels: bool) -> bool:
     """Whether whole numbers all differ, and rise, fill their range or are all as long."""
-    numbers, n_levels = census.histogram[0], census.n_levels
-    if n_levels != census.n_filled or n_levels < 10:
+    numbers, n_levels = summary.histogram[0], summary.n_levels
+    if n_levels != summary.n_filled or n_levels < 10:
         return False
     long = numbers[0] >= 1e9 and len(f"{numbers[0]:.0f}") == len(f"{numbers[-1]:.0f}")
-    serial = (census.rising and n_levels >= 20) or numbers[-1] - numbers[0] < 1.5 * n_levels
+    serial = (summary.rising and n_levels >= 20) or numbers[-1] - numbers[0] < 1.5 * n_levels
     return bool(as_levels or long or serial)

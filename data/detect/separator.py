@@ -30,7 +30,7 @@ def find_separator(text: str) -> str:
     best = max(shapes, key=lambda mark: shapes[mark][0])
     n_rows, width = shapes[best]
     words = [word for row in spaced[-20:] for word in row]
-    numeric = sum(map(_is_number_or_gap, words)) > 0.75 * len(words)
+    numeric = sum(map(_is_number_or_missing, words)) > 0.75 * len(words)
     # A tab before a name, or a decimal comma, may stand among numbers that spaces separate.
     if numeric and n_spaced == len(spaced) and spaced_width > width - (best == ","):
         return SPACES
@@ -63,6 +63,6 @@ def _one_column(rows: list[list[str]], separator: str) -> bool:
     return all(len(row) == 1 for row in rows[len(rows) // 2 :]) and len(split) <= 3
 
 
-def _is_number_or_gap(word: str) -> bool:
-    gap = word.lower() in spelling.GAPS or spelling.fits(spelling.MARK, word)
-    return gap or spelling.is_number(word)
+def _is_number_or_missing(word: str) -> bool:
+    missing = word.lower() in spelling.MISSING or spelling.fits(spelling.MARK, word)
+    return missing or spelling.is_number(word)

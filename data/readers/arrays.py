@@ -80,8 +80,8 @@ def _as_array(data: Any, options: DataOptions) -> np.ndarray[Any, Any]:
     array = array.astype(_usable(array.dtype), copy=False)
     if options.threshold is not None:
         above = array >= options.threshold
-        gaps = array != array
-        array = np.where(gaps, np.nan, above) if gaps.any() else above.view(np.uint8)
+        missing = array != array
+        array = np.where(missing, np.nan, above) if missing.any() else above.view(np.uint8)
     return array.reshape(len(array), int(np.prod(array.shape[1:])))
 
 

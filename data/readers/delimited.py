@@ -79,13 +79,13 @@ def _read(
     n_named = width if top.header is None else max(map(len, head[top.header : top.start]))
     for name in filter(sheet.has, names[n_named:]):
         problem = f"lies past the last column of the header; quote text that holds {separator!r}"
-        sheet.refuse_values(~sheet.cells(name).gaps, name, problem)
+        sheet.refuse_values(~sheet.cells(name).is_missing, name, problem)
     # Between spaces an empty cell leaves no trace, and the cells after it slide to the left.
     short = sheet.cells(sheet.names[-1]).codes < 0
     if separator == SPACES and short.any() and content.find(b'""') < 0:
         raise InputError(
             f"{sheet.row_address(int(short.argmax()))} has fewer cells than other rows; write "
-            "NA in each gap, or set data.separator if it is not a space"
+            "NA in each empty place, or set data.separator if it is not a space"
         )
     return sheet
 

@@ -21,7 +21,7 @@ def read_labelled(file: File, options: DataOptions) -> Sheet:
     # These files name their own encoding.
     encoding = None if options.encoding == "utf-8" else options.encoding
     try:
-        if file.suffix == ".dta":  # Stata's missing codes, .a to .z, arrive as gaps
+        if file.suffix == ".dta":  # Stata's missing codes, .a to .z, arrive as NaN
             frame, about = pyreadstat.read_dta(file.content(), encoding=encoding)
         else:
             frame, about = pyreadstat.read_sav(file.content(), encoding=encoding, user_missing=True)

@@ -71,7 +71,7 @@ def _column_keys(plan: Plan, config: Config) -> list[str]:
     sections: list[tuple[str, str, dict[str, Any]]] = [
         (
             "missing",
-            "each column's codes for a gap; [] says that it has none",
+            "each column's missing codes; [] says that it has none",
             {name: list(dict.fromkeys(own)) for name, own in missing.items()},
         ),
         (

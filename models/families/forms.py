@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mixzoo.data.errors import InputError
-from mixzoo.data.table import Block, gaps
+from mixzoo.data.table import Block, is_missing
 from mixzoo.models import newton
 from mixzoo.models.kernel import Matrix, indicators
 from mixzoo.models.part import KernelForm, Natural, Statistics
@@ -67,7 +67,7 @@ class Tabulated(FamilyForm):
         self.family = family
         seen = [np.empty(0)] * family.n_columns
         for block in blocks:
-            fresh = (pd.unique(own[~gaps(own)]) for own in block.T)
+            fresh = (pd.unique(own[~is_missing(own)]) for own in block.T)
             seen = [np.union1d(old, new) for old, new in zip(seen, fresh, strict=True)]
         self._seen = [pd.Index(values) for values in seen]
         sizes = [len(values) for values in seen]

@@ -19,31 +19,33 @@ _KEPT_EXACTLY = 30  # of the least, the greatest and the commonest values
 
 
 @dataclass(frozen=True, eq=False)
-class Census:
-    """A column's distinct values, gaps apart. Of very many, a sample stands for the rest."""
+class ColumnSummary:
+    """A column's distinct answers. Of very many, a sample stands for the rest."""
 
     name: str
     declared: Declared = NOTHING_DECLARED
     values: NDArray[np.object_] = field(default_factory=lambda: np.empty(0, object))  # [U]
     numbers: NDArray[np.float64] = field(default_factory=lambda: np.empty(0))  # [U], NaN for words
     counts: NDArray[np.float64] = field(default_factory=lambda: np.empty(0))  # [U]
-    gaps: Counter[str] = field(default_factory=Counter)  # those that are spelt out, such as NA
-    codes: dict[str, int] = field(default_factory=dict)  # those that were taken for gaps
-    n_coded: int = 0  # gaps that are no blanks: the declared codes, and guessed numbers
+    missing_words: Counter[str] = field(
+        default_factory=Counter
+    )  # those that are spelt out, such as NA
+    codes: dict[str, int] = field(default_factory=dict)  # those that were taken as missing
+    n_coded: int = 0  # missing but not blank: the declared codes, and guessed numbers
     valid: frozenset[str] = frozenset()  # the keys of values that the user vouched for
     n_rows: int = 0
     n_distinct: int = 0  # summed over sheets, so it equals ``n_filled`` if no sheet repeats a value
     complete: bool = True  # False once values were thinned to a sample
     rising: bool = True
 
-    def with_sheet(self, sheet: Sheet, frequency: NDArray[np.float64] | None) -> "Census":
+    def with_sheet(self, sheet: Sheet, frequency: NDArray[np.float64] | None) -> "ColumnSummary":
         cells, labels = sheet.cells(self.name), sheet.declared(self.name).labels
         occurrences = cells.occurrences(frequency)
-        spelt_out = np.flatnonzero(cells.gaps & (occurrences > 0))
-        gaps = Counter[str]()
+        spelt_out = np.flatnonzero(cells.is_missing & (occurrences > 0))
+        missing_words = Counter[str]()
         for place, text in zip(spelt_out, _spelt(cells.values[spelt_out]), strict=True):
-            gaps[text] += int(occurrences[place])
-        seen = np.flatnonzero((occurrences > 0) & ~cells.gaps)
+            missing_words[text] += int(occurrences[place])
+        seen = np.flatnonzero((occurrences > 0) & ~cells.is_missing)
         kept, counts = _thinned(cells.numbers[seen], occurrences[seen])
         places = seen[kept]
 
@@ -59,8 +61,8 @@ class Census:
             values=values[kept],
             numbers=numbers[kept],
             counts=counts,
-            gaps=self.gaps + gaps,
-            n_coded=self.n_coded + int(occurrences[cells.declared_gaps].sum()),
+            missing_words=self.missing_words + missing_words,
+            n_coded=self.n_coded + int(occurrences[cells.declared_missing].sum()),
             valid=self.valid | set(map(spelling.level_key, _spelt(cells.values[cells.valid]))),
             n_rows=self.n_rows + int(len(cells.codes) if frequency is None else frequency.sum()),
             n_distinct=self.n_distinct + len(seen),
@@ -68,8 +70,8 @@ class Census:
             rising=rising and bool((np.diff(cells.per_row(cells.numbers, np.nan)) > 0).all()),
         )
 
-    def with_codes(self, marked: NDArray[np.bool_]) -> "Census":
-        """The census in which the marked values [U] are codes for a gap."""
+    def with_codes(self, marked: NDArray[np.bool_]) -> "ColumnSummary":
+        """The summary in which the marked values [U] are missing codes."""
         if not marked.any():
             return self
         codes = Counter[str]()
@@ -78,8 +80,8 @@ class Census:
         n_coded = self.n_coded + round(self.counts[marked & ~self.is_word].sum())
         return replace(self.without(marked), codes=dict(codes), n_coded=n_coded)
 
-    def without(self, dropped: NDArray[np.bool_]) -> "Census":
-        """The census without the marked values [U]."""
+    def without(self, dropped: NDArray[np.bool_]) -> "ColumnSummary":
+        """The summary without the marked values [U]."""
         if not dropped.any():
             return self
         return replace(
