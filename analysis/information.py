@@ -5,6 +5,7 @@ The matrix is held as [K, 1 + U, K, 1 + U], for components with U unconstrained 
 first place of each component is the membership's.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -15,10 +16,11 @@ from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.result import SHARES
 from mixzoo.models import newton
 from mixzoo.models.batch import Batch
+from mixzoo.models.families.forms import Tabulated
 from mixzoo.models.feature_map import FeatureMap
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.part import KernelForm, Natural, Part, Statistics
-from mixzoo.models.spaces import Parameters, stacked
+from mixzoo.models.spaces import Parameters, Unconstrained, stacked
 
 _SCORES = 1 << 24  # at a time
 
@@ -80,13 +82,27 @@ def _derivatives(
     free = scale.free(part.own(mode)).requires_grad_()
     own = scale.constrained(free)
     eta, log_normalizer = natural = form.natural(**own)
-    known = form.expected_log_likelihood(natural, statistics) + power * scale.log_prior(free)
+    fit = form.expected_log_likelihood(natural, statistics)
+    hessian = newton.hessian(newton.gradient(fit + power * scale.log_prior(free), free), free)
+    of_eta = newton.jacobian(eta, free)
     of_normalizer = None if log_normalizer is None else newton.jacobian(log_normalizer, free)
-    return _Derivatives(
-        newton.hessian(newton.gradient(known, free), free),
-        Natural(newton.jacobian(eta, free), of_normalizer),
-        {name: newton.jacobian(value, free) for name, value in own.items()},
-    )
+    if type(form) is Tabulated:
+        # At a kink, as in a Laplace's centre, all the curvature lies between the values, where
+        # autograd sees none. The squared scores measure the same information.
+        squares = form.total(statistics.sums * of_eta**2).movedim(0, -1)  # [K, D, W]
+        hessian = hessian - torch.diag_embed(squares * _has_no_curvature(fit, own, scale))
+    jacobians = {name: newton.jacobian(value, free) for name, value in own.items()}
+    return _Derivatives(hessian, Natural(of_eta, of_normalizer), jacobians)
+
+
+def _has_no_curvature(fit: Tensor, own: Parameters, scale: Unconstrained) -> Tensor:
+    """[K, D, W], from the log-likelihood [K, D] of these parameters."""
+    flat = {}
+    for name, value in own.items():
+        curvature = newton.gradient(newton.gradient(fit, value), value)
+        is_flat = (curvature == 0).reshape(*fit.shape, -1).all(-1, keepdim=True)
+        flat[name] = is_flat.expand(*fit.shape, math.prod(scale.shapes[name]))
+    return torch.cat(list(flat.values()), -1)
 
 
 def _slopes(

@@ -1,3 +1,4 @@
+import gc
 import pickle
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -104,6 +105,34 @@ def test_sampled_clusters_follow_the_probabilities():
     unsure = ANSWERS.iloc[[abs(model.predict_proba(ANSWERS)[:, 0] - 0.6).argmin()] * 4000]
     drawn = model.predict(unsure, sample=True, random_state=1)
     assert stats.binomtest(int(drawn.sum()), 4000, model.predict_proba(unsure)[0, 1]).pvalue > 1e-3
+
+
+def test_only_a_draw_uses_the_generator():
+    rng = np.random.default_rng(0)
+    model = Mixture(method="em", n_init=2, random_state=rng).fit(ANSWERS)
+    before = rng.bit_generator.state
+    model.predict(ANSWERS), model.predict_proba(ANSWERS), model.score(ANSWERS)
+    assert rng.bit_generator.state == before
+    model.predict(ANSWERS, sample=True)
+    assert rng.bit_generator.state != before
+
+
+def test_two_sources_of_frequencies_are_refused():
+    model = Mixture(data_options={"frequency": "n"})
+    with pytest.raises(InputError, match="sample_weight"):
+        model.fit(ANSWERS.assign(n=2), sample_weight=np.ones(len(ANSWERS)))
+
+
+def test_a_pickle_holds_rows_that_were_spilled_to_disk():
+    data = planted("gaussian", 100_000)
+    model = Mixture("gaussian", method="em", n_init=1, memory_mb=1, random_state=0).fit(data)
+    expected = model.checks_.classification
+    content, intervals = pickle.dumps(model), model.parameters_
+    del model
+    gc.collect()
+    copy = pickle.loads(content)
+    pd.testing.assert_frame_equal(copy.parameters_, intervals)
+    pd.testing.assert_frame_equal(copy.checks_.classification, expected)
 
 
 def test_plain_em_is_the_textbook_algorithm():

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import mixzoo
 from mixzoo.data.detect.families import KINDS
 from mixzoo.models import FAMILIES
 
@@ -26,6 +27,17 @@ def test_imports_go_one_way(folder):
 def test_no_family_is_named(folder):
     names = "|".join(name.replace("_", ".?") for name in FAMILIES)
     assert re.findall(rf"(?<!pd\.)\b(?:{names})\b", source(folder), re.IGNORECASE) == []
+
+
+def test_no_private_name_of_pyro_is_used():
+    # A messenger's _pyro_sample and _pyro_post_sample are how Pyro's manual says to write one.
+    private = r"\b_pyro_(?!sample|post_sample)\w+|_PYRO_STACK|pyro[\w.]*\._\w+"
+    assert re.findall(private, "".join(map(source, [*LAYERS, "mixzoo"]))) == []
+
+
+def test_completion_offers_what_is_imported_late():
+    assert {"plot_profiles", "animate"} <= set(dir(mixzoo.report))
+    assert {"Mixture", "models"} <= set(dir(mixzoo))
 
 
 def test_plans_know_every_family():

@@ -1,20 +1,26 @@
 """The public model and guide under Pyro's own tools."""
 
+import inspect
+import textwrap
+
 import numpy as np
 import pyro
+import pyro.distributions as dist
 import pytest
 import torch
 from planted import CASES, mixed, planted
 from pyro import poutine
-from pyro.infer import SVI, Predictive, TraceEnum_ELBO
+from pyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, TraceEnum_ELBO, infer_discrete
 from pyro.infer.autoguide import AutoDelta, AutoNormal
+from pyro.infer.mcmc.util import initialize_model
 from pyro.optim import Adam
 from scipy import stats
 from scipy.special import entr, gammaln, logsumexp
+from sklearn.exceptions import ConvergenceWarning
 
-from mixzoo import InputError, Mixture, pyro_pair
+from mixzoo import InputError, Mixture, fit_pyro, pyro_pair
 from mixzoo.guides import MixtureGuide
-from mixzoo.models import Bernoulli, MixtureModel
+from mixzoo.models import FAMILIES, Bernoulli, MixtureModel
 
 
 @pytest.fixture(autouse=True)
@@ -67,6 +73,124 @@ def test_the_enumerated_elbo_is_a_sum_by_hand(family, n_rows, k, enumerated_in, 
     drawn.remove_node("z")
     loss = TraceEnum_ELBO(max_plate_nesting=1).loss(model, poutine.replay(guide, drawn), rows)
     assert -loss == pytest.approx(expected, rel=1e-8)
+
+
+def density(model, at, *arguments):
+    """The log-density with z summed out, and its gradient, as NUTS sees them."""
+    _, energy, links, _ = initialize_model(model, arguments, max_plate_nesting=1)
+    free = {name: links[name](value).detach().requires_grad_() for name, value in at.items()}
+    value = -energy(free)
+    return [value.detach(), *torch.autograd.grad(value, list(free.values()))]
+
+
+@pytest.mark.filterwarnings("ignore::mixzoo.FitWarning")
+@pytest.mark.parametrize("family", [*CASES, "mixed"])
+def test_the_kernel_equals_the_plain_model_in_density_and_gradients(family):
+    data, family = mixed(60) if family == "mixed" else (planted(family, 60, gaps=0.1), family)
+    counts = np.random.default_rng(0).integers(1, 4, len(data))
+    at = Mixture(family, 3, n_init=1, n_steps=1, random_state=0).fit(data).result_.parameters
+    plain, _, rows = pyro_pair(data, family, 3, sample_weight=counts)
+    expected = density(plain, at, rows)
+    torch.testing.assert_close(density(plain.to(fast=True), at, rows), expected)
+    # Frequencies stand for copies of a row, each with its own z.
+    copies = rows.table[np.arange(len(data)).repeat(counts)].with_frequency(np.ones(counts.sum()))
+    torch.testing.assert_close(density(plain, at, plain.encode(copies)), expected)
+
+
+@pytest.mark.filterwarnings("ignore::mixzoo.FitWarning")
+@pytest.mark.parametrize("family", ["bernoulli", "categorical", "poisson"])
+def test_the_model_at_the_top_of_a_file_is_the_one_that_runs(family):
+    names = {"torch": torch, "pyro": pyro, "dist": dist}
+    exec(textwrap.dedent(inspect.getmodule(FAMILIES[family]).__doc__.split("::")[1]), names)
+    data = planted(family, 50).iloc[:, [0, -1]]
+    at = Mixture(family, n_init=1, n_steps=1, random_state=0).fit(data).result_.parameters
+    single = {name: value.float() for name, value in at.items()}
+    shown = density(names["model"], single, torch.tensor(data.to_numpy(np.float32)), 2)
+    model, _, rows = pyro_pair(data, family)
+    expected = [own.float() for own in density(model, at, rows)]
+    torch.testing.assert_close(shown, expected, atol=1e-3, rtol=0)
+
+
+def test_nuts_finds_the_posterior_of_rows_with_frequencies():
+    counts, times = np.array([0, 1, 2, 3, 30, 34]), np.array([10, 20, 20, 10, 10, 10])
+    prior = {"poisson": {"shape": 2, "rate": 0.1}}
+    model, _, rows = pyro_pair(counts, "poisson", sample_weight=times, prior=prior)
+    start = pyro.infer.autoguide.init_to_value(
+        values={"poisson.rate": torch.tensor([[2.0], [30.0]]).double()}
+    )
+    chain = MCMC(
+        NUTS(model, max_plate_nesting=1, init_strategy=start), 150, 50, disable_progbar=True
+    )
+    chain.run(rows)
+    draws, exact = chain.get_samples(), stats.gamma([92, 642], scale=[1 / 60.1, 1 / 20.1])
+    np.testing.assert_allclose(draws["poisson.rate"].mean(0)[:, 0], exact.mean(), rtol=0.03)
+    np.testing.assert_allclose(draws["poisson.rate"].std(0)[:, 0], exact.std(), rtol=0.3)
+    assert draws["weights"][:, 0].mean() == pytest.approx(61 / 82, abs=0.02)
+
+
+def test_two_blocks_of_one_family_have_their_own_sites():
+    x = torch.tensor(planted("bernoulli", 30).to_numpy())
+    split, whole = MixtureModel([Bernoulli(2), Bernoulli(3)], 2), MixtureModel([Bernoulli(5)], 2)
+    weights, p = torch.tensor([0.3, 0.7]).double(), torch.rand(2, 5).double()
+    parts = {"bernoulli.probability": p[:, :2], "bernoulli_2.probability": p[:, 2:]}
+    expected = density(whole, {"weights": weights, "bernoulli.probability": p}, x)[0]
+    torch.testing.assert_close(density(split, {"weights": weights, **parts}, x)[0], expected)
+    assert np.isfinite(TraceEnum_ELBO(max_plate_nesting=1).loss(split, MixtureGuide(split), x))
+
+
+def test_the_graph_of_the_model():
+    x = torch.tensor(planted("bernoulli", 30).to_numpy())
+    relations = pyro.infer.inspect.get_model_relations(MixtureModel([Bernoulli(5)], 2), (x,))
+    parents = {site: set(own) for site, own in relations["sample_sample"].items() if own}
+    assert parents == {"z": {"weights"}, "x": {"z", "bernoulli.probability"}}
+    assert relations["sample_dist"]["x"] == "Bernoulli"
+    assert relations["sample_dist"]["bernoulli.probability"] == "Beta"
+    assert relations["plate_sample"] == {"rows": ["z", "x"]}
+
+
+@pytest.mark.parametrize("method", ["em", "svi"])
+def test_a_fitted_mixture_gives_its_pair(method):
+    data, families = mixed()
+    fitted = Mixture(families, method=method, n_init=2, random_state=0).fit(data)
+    model, guide, rows = fitted.pyro_model_, fitted.pyro_guide_, fitted.pyro_rows(data)
+    pyro.param("weights.concentration", torch.ones(7))  # what another guide has left behind
+    draws = Predictive(model, guide=guide, num_samples=50, return_sites=["weights"])(rows)
+    np.testing.assert_allclose(draws["weights"].mean(0)[0], fitted.weights_, atol=0.02)
+    given = poutine.condition(model, dict(fitted.result_.parameters))
+    z = infer_discrete(given, first_available_dim=-2, temperature=0)(rows)
+    np.testing.assert_array_equal(z, fitted.predict(data))
+    if method == "svi":
+        loss = TraceEnum_ELBO(30, max_plate_nesting=1).loss(model, guide, rows)
+        assert -loss == pytest.approx(fitted.elbo_, abs=1)
+
+
+def normal_mean(x):
+    mean = pyro.sample("mean", dist.Normal(0.0, 1.0))
+    with pyro.plate("rows", len(x)):
+        pyro.sample("x", dist.Normal(mean, 1.0), obs=x)
+
+
+def test_any_pair_can_use_the_loop():
+    x, guide = torch.tensor([2.0, 3.0, 1.0, 4.0]), AutoNormal(normal_mean)
+    fit = fit_pyro(normal_mean, guide, x, elbo=Trace_ELBO(), random_state=0)
+    assert fit.converged and not pyro.get_param_store()
+    with fit.store():
+        draws = Predictive(normal_mean, guide=guide, num_samples=2000, parallel=True)(x)["mean"]
+    assert (draws.mean(), draws.std()) == pytest.approx((2, 0.2**0.5), abs=0.08)
+    evidence = stats.multivariate_normal(np.zeros(4), np.eye(4) + 1).logpdf(x)
+    assert fit.elbo == pytest.approx(evidence, abs=0.1)
+    assert fit.history.elbo.iloc[-1] == fit.elbo
+    assert fit.history.loss.notna().sum() == len(fit.history) - 1
+
+
+def test_the_loop_says_what_is_wrong():
+    x = torch.ones(3)
+    with pytest.warns(ConvergenceWarning, match="in 5 steps"):
+        fit_pyro(normal_mean, AutoNormal(normal_mean), x, max_steps=5)
+    with pytest.raises(InputError, match=r"no pyro\.param"):
+        fit_pyro(normal_mean, lambda x: pyro.sample("mean", dist.Normal(0.0, 1.0)), x)
+    with pytest.raises(InputError, match="no setting 'n_init'"):
+        fit_pyro(normal_mean, AutoNormal(normal_mean), x, n_init=3)
 
 
 def test_with_one_component_the_elbo_is_the_evidence():

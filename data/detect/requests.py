@@ -34,7 +34,10 @@ class Requests:
         else:
             families = dict.fromkeys(self.candidates, family) if family else {}
         for chosen in set(families.values()) - {"auto", *kinds}:
-            raise InputError(f"unknown family {chosen!r}; {suggestion(str(chosen), kinds)}")
+            raise InputError(
+                f"unknown family {chosen!r}; {suggestion(str(chosen), kinds)} (for one of your "
+                "own, pass its class, or its file in --families)"
+            )
         self.families = {name: chosen for name, chosen in families.items() if chosen != "auto"}
         self.singled_out = set(families if isinstance(family, Mapping) else ())
         if both := self.reserved.keys() & set(listed):

@@ -91,6 +91,8 @@ class Family(Part):
         }
         self.constants = {key: self._constant(key, value) for key, value in settings.items()}
         self._set_priors()
+        if not self.has_closed_forms:
+            self._check_distribution()
 
     @classmethod
     def prior_defaults(cls) -> dict[str, Any]:
@@ -132,6 +134,24 @@ class Family(Part):
             if prior.event_shape != default.event_shape:
                 shape = list(default.event_shape)
                 raise InputError(f"{where} must be over values of the shape {shape}")
+
+    def _check_distribution(self) -> None:
+        """Try it on both sides of typical parameters, so that a slip is named before the fit."""
+        try:
+            inspect.signature(self.distribution).bind(**self.priors)
+        except TypeError:
+            raise InputError(
+                f"the distribution of the {self.name} family must take the parameters that its "
+                f"prior names: {', '.join(self.priors)}"
+            ) from None
+        free = self.tensor([[-2.0], [0.0], [2.0]]).expand(-1, self.scale.width)
+        try:
+            self.distribution(**self.scale.constrained(free))
+        except ValueError as error:
+            raise InputError(
+                f"the prior of the {self.name} family allows values that its distribution "
+                f"refuses: {str(error).splitlines()[0].rstrip(':')}"
+            ) from error
 
     def to(self, device: torch.device) -> Self:
         if device == self.device:
