@@ -1,5 +1,7 @@
 """q(mean[k, d]) and q(size[k, d]) are log-normal. This is the default guide, only quicker."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
@@ -10,11 +12,27 @@ from mixzoo.models.part import Natural
 
 class NegativeBinomialGuide(NormalGuide[NegativeBinomial]):
     form_type = NegativeBinomialTable
+    prior_types = dict.fromkeys(("mean", "size"), torch.distributions.LogNormal)
     form: NegativeBinomialTable
 
     @property
     def is_coupled(self) -> bool:
         return False  # the mean and the size are orthogonal
+
+    @cached_property
+    def _prior(self) -> tuple[Tensor, ...]:
+        """The location and the scale of the priors, each [..., D, 2]."""
+        return tuple(
+            torch.stack(
+                torch.broadcast_tensors(*(getattr(p, key) for p in self.priors.values())), -1
+            )
+            for key in ("loc", "scale")
+        )
+
+    def _divergence(self, loc: Tensor, scale: Tensor) -> Tensor:
+        prior_loc, prior_scale = self._prior
+        ratio, distance = scale / prior_scale, (loc - prior_loc) / prior_scale
+        return ((ratio.square() + distance.square() - 1) / 2 - ratio.log()).sum(-1)
 
     def _expected_natural(self, loc: Tensor, scale: Tensor) -> Natural:
         """Only the size meets log-gamma, which is so taken at three points and not at nine."""

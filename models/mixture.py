@@ -19,9 +19,10 @@ from mixzoo.data.table import Table, code_type
 from mixzoo.models.batch import Batch
 from mixzoo.models.families.base import Family
 from mixzoo.models.feature_map import FeatureMap
+from mixzoo.models.likelihood import KernelLikelihood
 from mixzoo.models.membership.base import Membership
 from mixzoo.models.membership.weights import Weights
-from mixzoo.models.part import Natural, Part
+from mixzoo.models.part import Part
 from mixzoo.models.spaces import Parameters, Space
 
 
@@ -72,7 +73,8 @@ class MixtureModel:
             if batch is None:
                 self._draw_cells(parameters, z)
             elif self.fast:
-                self._observe_on_kernel(parameters, z, batch)
+                likelihood = KernelLikelihood(parameters, z, batch)
+                pyro.sample("x", likelihood, obs=likelihood.nothing)
             else:
                 for family, (values, observed) in zip(
                     self.families, batch.observations, strict=True
@@ -82,7 +84,9 @@ class MixtureModel:
             if batch is not None and batch.repeated:
                 # Each further copy of a row has its own z, which is summed out. Scaling the row
                 # would instead raise p(z, x) to a power inside the sum over z.
-                _factor("repeats", (batch.counts - 1) * self._log_evidence(parameters, batch))
+                further = (batch.counts - 1) * self._log_evidence(parameters, batch)
+                with self.device:  # or Pyro moves it to torch's default device
+                    pyro.factor("repeats", further)
         return z
 
     def rows(self, batch: Batch | None, n_rows: int) -> pyro.plate:
@@ -104,22 +108,6 @@ class MixtureModel:
         if len(blocks) > 1:
             joined = torch.cat([block.double() for block in blocks], -1)
             pyro.deterministic("x", joined, event_dim=1)
-
-    def _observe_on_kernel(self, parameters: Parameters, z: Tensor, batch: Batch) -> None:
-        """The same likelihood as one factor, without a [K, N, D] tensor."""
-        of_z, *of_cells = batch.feature_map.naturals(parameters)
-        coefficients = batch.feature_map.assemble([Natural(torch.zeros_like(of_z.eta)), *of_cells])
-        scores = batch.scores(coefficients)  # [..., K, N]
-        scores = scores + batch.log_base if batch.feature_map.has_base else scores
-        # A z that is the same for all rows is enumerated: it is just the components in order.
-        enumerated = z.shape[-1:] == (1,) and z.numel() == len(scores) and len(batch) > 1
-        if scores.dim() == 2 and enumerated:
-            log_likelihood = scores.view(*z.shape[:-1], -1)
-        else:  # a batch of parameters ends in a dimension of size 1, where the rows belong
-            scores = scores if scores.dim() == 2 else scores.squeeze(-3)
-            log_likelihood = Vindex(scores.mT)[..., z]
-        # The ELBO's gradient with respect to the coefficients is the expected statistics.
-        _factor("x", log_likelihood, coefficients=coefficients)
 
     def _log_evidence(self, parameters: Parameters, batch: Batch) -> Tensor:
         """``log p(x)`` [..., N], with z summed out."""
@@ -196,14 +184,6 @@ def given_component(family: Family, parameters: Parameters, z: Tensor) -> Distri
         rest = [slice(None)] * (1 + len(family.priors[name].event_shape))
         chosen[name] = Vindex(value)[(..., z, *rest)]
     return family.distribution(**chosen)
-
-
-def _factor(name: str, log_factor: Tensor, **notes: Tensor) -> None:
-    """Like ``pyro.factor``, but it stays off torch's default device, and its site takes notes."""
-    with log_factor.device:
-        unit = dist.Unit(log_factor)
-    infer: Any = {"is_auxiliary": True, **notes}
-    pyro.sample(name, unit, obs=log_factor.new_empty(*log_factor.shape, 0), infer=infer)
 
 
 def _row_of(cells: Distribution, observed: Tensor | bool = True) -> dist.Independent:

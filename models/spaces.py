@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, biject_to, constraints
+from torch.distributions import Distribution, ExpTransform, Transform, biject_to, constraints
 from torch.distributions.constraints import Constraint
 
 Parameters: TypeAlias = Mapping[str, Tensor]
@@ -106,7 +106,7 @@ class Unconstrained:
         device: torch.device,
     ) -> None:
         self.priors = priors
-        self.links = {name: biject_to(supports[name]) for name in priors}
+        self.links = {name: _link(supports[name]) for name in priors}
         self.shapes = {
             name: tuple(link.inverse_shape(priors[name].event_shape))
             for name, link in self.links.items()
@@ -160,6 +160,12 @@ class Unconstrained:
             total = total + self.priors[name].log_prob(value)
             total = total + self.links[name].log_abs_det_jacobian(piece, value)
         return total
+
+
+def _link(support: Constraint) -> Transform:
+    # For positive numbers, torch would follow the exponential with "times 1 plus 0".
+    link: Transform = ExpTransform() if support is constraints.positive else biject_to(support)
+    return link
 
 
 def stacked(parameters: Parameters) -> dict[str, Tensor]:

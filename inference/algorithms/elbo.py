@@ -79,7 +79,7 @@ class _RowSites(Messenger):
 
     def _pyro_post_sample(self, msg: Any) -> None:
         if msg["name"] == "x":
-            self.coefficients = msg["infer"]["coefficients"]
+            self.coefficients = msg["fn"].coefficients
         elif msg["name"] == "z" and not hasattr(self, "entropy"):  # the guide runs first
             logits = msg["fn"].logits.T  # [K, N]
             self.entropy = -((logits.exp() * logits).sum(0) * msg["scale"]).sum()
