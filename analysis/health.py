@@ -12,6 +12,7 @@ from mixzoo.analysis import thresholds
 from mixzoo.inference.result import Fit
 from mixzoo.inference.settings import Method, Settings
 from mixzoo.models.mixture import MixtureModel
+from mixzoo.models.part import EMPTY
 
 
 class FitWarning(UserWarning):
@@ -56,14 +57,15 @@ def diagnosed(fit: Fit, settings: Settings) -> Fit:
 def unused_prior(
     model: MixtureModel, prior: Mapping[str, Any] | None, methods: Sequence[Method]
 ) -> list[Warning]:
-    """A warning if the user's prior was given to maximum likelihood alone."""
-    prior = prior or {}
-    shapes_a_family = any(
-        set(prior.get(own.name, ())) - set(own.settable) for own in model.families
-    )
-    if "svi" in methods or not (shapes_a_family or model.membership.name in prior):
-        return []
-    return [FitWarning("EM finds the maximum likelihood, so the prior shapes only its intervals.")]
+    """Warnings for the parts of the user's prior that no estimate will follow."""
+    prior, found = prior or {}, list[Warning]()
+    for name in sorted(prior.keys() - {part.name for part in model.parts}):
+        found.append(FitWarning(f"No column has the {name} family, so its prior is not used."))
+    of_families = any(set(prior.get(own.name, ())) - set(own.settable) for own in model.families)
+    if "svi" not in methods and (of_families or model.membership.name in prior):
+        text = "EM finds the maximum likelihood, so the prior shapes only its intervals."
+        found.append(FitWarning(text))
+    return found
 
 
 def in_doubt(fit: Fit) -> bool:
@@ -84,7 +86,7 @@ def _look_at_rows(fit: Fit) -> Iterator[str]:
     )
     responsibilities = batch.responsibilities(fit.parameters, batch.counts).values  # [K, N]
 
-    empty = torch.tensor(fit.sizes, device="cpu") < thresholds.EMPTY
+    empty = torch.tensor(fit.sizes, device="cpu") < EMPTY
     if empty.any():
         names = ", ".join(map(str, empty.nonzero()[:, 0].tolist()))
         yield f"No row belongs to component {names}; use fewer components."

@@ -38,7 +38,8 @@ def standard_deviations(
 ) -> Parameters:
     """Of the shares and of each family's parameters, under a prior that is raised to ``power``."""
     feature_map, size = data.feature_map, model.n_components
-    statistics = feature_map.by_part(data.e_step(feature_map.coefficients(stacked(mode)))[1][0])
+    expected = data.e_step(feature_map.coefficients(stacked(mode)))
+    statistics = feature_map.by_part(expected.statistics[0])
     forms = [model.membership, *feature_map.family_forms]
     of_z, *of_cells = (
         _derivatives(part, form, mode, own, power)
@@ -78,30 +79,31 @@ def standard_deviations(
 def _derivatives(
     part: Part, form: KernelForm, mode: Parameters, statistics: Statistics, power: float
 ) -> _Derivatives:
-    scale = part.prior_scale
-    free = scale.free(part.own(mode)).requires_grad_()
-    own = scale.constrained(free)
+    unconstrained = part.prior_unconstrained
+    free = unconstrained.free(part.own(mode)).requires_grad_()
+    own = unconstrained.constrained(free)
     eta, log_normalizer = natural = form.natural(**own)
     fit = form.expected_log_likelihood(natural, statistics)
-    hessian = newton.hessian(newton.gradient(fit + power * scale.log_prior(free), free), free)
+    log_posterior = fit + power * unconstrained.log_prior(free)
+    hessian = newton.hessian(newton.gradient(log_posterior, free), free)
     of_eta = newton.jacobian(eta, free)
     of_normalizer = None if log_normalizer is None else newton.jacobian(log_normalizer, free)
     if type(form) is Tabulated:
         # At a kink, as in a Laplace's centre, all the curvature lies between the values, where
         # autograd sees none. The squared scores measure the same information.
         squares = form.total(statistics.sums * of_eta**2).movedim(0, -1)  # [K, D, W]
-        hessian = hessian - torch.diag_embed(squares * _has_no_curvature(fit, own, scale))
+        hessian = hessian - torch.diag_embed(squares * _has_no_curvature(fit, own, unconstrained))
     jacobians = {name: newton.jacobian(value, free) for name, value in own.items()}
     return _Derivatives(hessian, Natural(of_eta, of_normalizer), jacobians)
 
 
-def _has_no_curvature(fit: Tensor, own: Parameters, scale: Unconstrained) -> Tensor:
+def _has_no_curvature(fit: Tensor, own: Parameters, unconstrained: Unconstrained) -> Tensor:
     """[K, D, W], from the log-likelihood [K, D] of these parameters."""
     flat = {}
     for name, value in own.items():
         curvature = newton.gradient(newton.gradient(fit, value), value)
         is_flat = (curvature == 0).reshape(*fit.shape, -1).all(-1, keepdim=True)
-        flat[name] = is_flat.expand(*fit.shape, math.prod(scale.shapes[name]))
+        flat[name] = is_flat.expand(*fit.shape, math.prod(unconstrained.shapes[name]))
     return torch.cat(list(flat.values()), -1)
 
 

@@ -48,12 +48,10 @@ def with_intervals(fit: Fit) -> Fit:
             f"and the model has {fit.n_parameters:,}"
         )
     scorer, patterns = Scorer(fit), fit.training_data()
-    model, power = scorer.model, thresholds.EM_PRIOR_POWER if fit.method == "em" else 1.0
+    model = scorer.model
     with isolated(device=scorer.device):
         data = Dataset(model.feature_map(patterns), patterns)
-        mode = _PosteriorMode(MeanField(model, data.feature_map), data, power=power).find(
-            scorer.parameters
-        )
+        mode, power = _mode(fit, MeanField(model, data.feature_map), data, scorer.parameters)
         sds = standard_deviations(model, data, mode, power)
         ends = {SHARES: limits(constraints.simplex)}
         for family in model.families:
@@ -63,7 +61,23 @@ def with_intervals(fit: Fit) -> Fit:
             name: _interval(estimate[name], mode[name], sds[name], *map(float, ends[name]))
             for name in ends
         }
+    # EM can go where the prior can't, and the posterior then says nothing about its estimates.
+    if any(((estimate[n] < low) | (estimate[n] > high)).any() for n, (low, high) in ends.items()):
+        intervals = {name: torch.full_like(own, math.nan) for name, own in intervals.items()}
     return replace(fit, intervals=intervals)
+
+
+def _mode(
+    fit: Fit, mean_field: MeanField, data: Dataset, estimate: Parameters
+) -> tuple[Parameters, float]:
+    """The posterior's mode, and the power of the prior under which it is that."""
+    for power in thresholds.EM_PRIOR_POWERS if fit.method == "em" else (1.0,):
+        mode = _PosteriorMode(mean_field, data, power=power).find(estimate)
+        at_mode = data.e_step(data.feature_map.coefficients(stacked(mode))).log_likelihood
+        # For EM the prior only keeps the mode off the boundary, at under a nat for each parameter.
+        if fit.log_likelihood - float(at_mode) < fit.n_parameters + 1:
+            break
+    return mode, power
 
 
 @dataclass
@@ -79,13 +93,17 @@ class _PosteriorMode(CAVI):
         parameters = self.estimate(state)
         value, statistics = self.data.e_step(self.data.feature_map.coefficients(parameters))
         for part in self.mean_field.model.parts:
-            log_prior = part.prior_scale.log_prior(part.prior_scale.free(part.own(parameters)))
+            log_prior = part.prior_unconstrained.log_prior(
+                part.prior_unconstrained.free(part.own(parameters))
+            )
             value = value + self.power * log_prior.reshape(len(value), -1).sum(-1)
         return Step(value, self.mean_field.update(statistics / self.power, state), {})
 
     def find(self, estimate: Parameters) -> Parameters:
-        statistics = self.data.e_step(self.data.feature_map.coefficients(stacked(estimate)))[1]
-        start = self.mean_field.update(statistics / self.power)
+        statistics = self.data.e_step(
+            self.data.feature_map.coefficients(stacked(estimate))
+        ).statistics
+        start = self.mean_field.start(statistics / self.power, stacked(estimate))
         by_size = thresholds.MODE_TOLERANCE_PER_PATTERN * self.data.patterns.n_patterns
         stopping = Stopping(
             max(thresholds.MODE_TOLERANCE, by_size), thresholds.MODE_STEPS, record=False

@@ -110,7 +110,7 @@ def histogram(fit: Fit, name: str, step: int | None = None) -> Histogram:
         grid = grid.clip(edges[0] + 0.5, edges[-1] - 0.5).round()
     grid = np.unique(grid)
     if cells.support is not None:
-        grid = grid[cells.support.check(torch.from_numpy(grid)).numpy()]
+        grid = grid[cells.support.check(torch.from_numpy(grid)).view(-1, len(grid)).all(0).numpy()]
     curves = (weights[:, None] * cells.log_prob(torch.from_numpy(grid)).exp()).numpy()
     heights = totals / frequency.sum() / np.diff(edges)
     blend = bars / np.maximum(totals, 1e-300)[:, None]

@@ -16,21 +16,16 @@ from mixzoo.inference.execution.runtime import isolated
 from mixzoo.inference.result import Fit
 from mixzoo.models.spaces import Parameters
 
-_UPDATES = 5  # enough for a guide that is not in closed form to settle
-
 
 def posterior_of(fit: Fit) -> Parameters:
     """The guide's parameters or, after EM, those that its responsibilities imply."""
     if fit.posterior is not None:
         return fit.posterior
-    batch, posterior = sample_rows(fit), None
+    batch = sample_rows(fit)
     counts = batch.counts * fit.n_rows / batch.counts.sum()
     statistics = batch.sums(batch.responsibilities(fit.parameters, counts).values)
     with isolated():
-        mean_field = MeanField(fit.model, batch.feature_map)
-        for _ in range(_UPDATES):
-            posterior = mean_field.update(statistics, posterior)
-    return posterior or {}
+        return MeanField(fit.model, batch.feature_map).settled(statistics, fit.parameters)
 
 
 def predictive_check(fit: Fit) -> pd.DataFrame:

@@ -72,9 +72,8 @@ class Resampler:
         n_scores = size * self.n_starts * model.n_components
         for test in tests.split(max(1, thresholds.REFIT_NUMBERS // n_scores)):
             _, parameters = self.refit(model, data, tests.sum(0) - test, rng)
-            total += float(
-                data.e_step(data.feature_map.coefficients(parameters), counts=test)[0].sum()
-            )
+            coefficients = data.feature_map.coefficients(parameters)
+            total += float(data.e_step(coefficients, counts=test).log_likelihood.sum())
         return total
 
     def replicates(self, fit: Fit, count: int, rng: np.random.Generator) -> Iterator[Table]:
@@ -109,7 +108,7 @@ def _batches(replicates: Iterator[Table], per_replicate: int) -> Iterator[list[T
     for table in replicates:
         union = distinct(concatenate([union, table]))[0]
         large = len(union) * per_replicate * (len(batch) + 1) > thresholds.REFIT_NUMBERS
-        if large or len(union) > 2 * len(table) + 200:
+        if large or len(union) > 2 * len(table) + thresholds.SHARED_ROWS_SLACK:
             yield batch
             batch, union = [], table
         batch.append(table)

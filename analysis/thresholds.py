@@ -3,7 +3,8 @@
 # Intervals
 MOST_PARAMETERS = 12_000  # the information matrix is square
 ROUTINE_PARAMETERS, ROUTINE_INTERVAL_WORK = 1_500, 2e10  # up to here they take a few seconds
-EM_PRIOR_POWER = 0.5  # half a count for each level, as in Jeffreys' interval
+# Half a count for each level, as in Jeffreys' interval; less of a prior that the data contradicts.
+EM_PRIOR_POWERS = (0.5, 5e-3, 5e-5, 5e-7)
 CERTAIN = 1e-9  # a row this sure of its cluster hides nothing
 MODE_TOLERANCE, MODE_TOLERANCE_PER_PATTERN, MODE_STEPS = 1e-5, 1e-7, 1000
 
@@ -14,7 +15,6 @@ MOST_LEVELS, ROUTINE_LEVELS, ROUTINE_RESIDUAL_WORK = 12_000, 1000, 2e9  # for bi
 REPLICATES, REPLICATED_ROWS, REPLICATED_COLUMNS = 200, 2000, 12  # in the predictive check
 
 # Warnings
-EMPTY = 0.5  # rows in a component
 TWINS = 0.05  # the SD of two components' log-likelihood ratio, below which they are one
 CHECKED_CELLS, CHECKED_ROWS = 200_000, (200, 5000)  # the sample that warnings are judged on
 
@@ -22,6 +22,7 @@ CHECKED_CELLS, CHECKED_ROWS = 200_000, (200, 5000)  # the sample that warnings a
 DEFAULT_FOLDS = 5
 MOST_RESAMPLED_ROWS = 1_000_000
 REFIT_TOLERANCE = 1e-3  # nats; far below what could move a p-value
+SHARED_ROWS_SLACK = 200  # rows past twice a replicate's own, up to which replicates share a batch
 REFIT_NUMBERS = 2_000_000  # scores in one batch of refits
 
 # Comparing and drawing

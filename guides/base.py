@@ -54,6 +54,10 @@ class Guide(ABC, Generic[P]):
     def update(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
         """A whole natural-gradient step: under a conjugate prior, prior plus statistics."""
 
+    def start(self, statistics: Statistics, near: Parameters) -> Parameters:
+        """The first update, from statistics that were taken at the part's parameters ``near``."""
+        return self.update(statistics, None)
+
     def event_shape(self, name: str) -> tuple[int, ...]:
         """The shape of a variational parameter, for one copy of the part's parameters."""
         return tuple(next(iter(self.priors.values())).event_shape)

@@ -19,6 +19,7 @@ from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.part import KernelForm, Part
 from mixzoo.models.spaces import Parameters, Space
 
+_SETTLING_STEPS = 4
 CLOSED_FORM_GUIDES: list[type[Guide[Any]]] = [
     WeightsGuide,
     BernoulliGuide,
@@ -96,6 +97,30 @@ class MeanField:
             before = {n: previous[stored] for n, stored in names.items()} if previous else None
             found |= {names[name]: value for name, value in guide.update(own, before).items()}
         return found
+
+    def start(self, statistics: Tensor, near: Parameters) -> Parameters:
+        """The first update, from statistics that were taken at the model's parameters ``near``."""
+        found: dict[str, Tensor] = {}
+        by_part = zip(self.guides, self._names, self.feature_map.by_part(statistics), strict=True)
+        for guide, names, own in by_part:
+            found |= {names[n]: x for n, x in guide.start(own, guide.part.own(near)).items()}
+        return found
+
+    def settled(self, statistics: Tensor, near: Parameters) -> Parameters:
+        """The posterior given these statistics. A guide without closed forms takes a few steps."""
+        variational = self.start(statistics, near)
+        for _ in range(_SETTLING_STEPS):
+            variational = self.update(statistics, variational)
+        return variational
+
+    def reorder(self, variational: Parameters, order: Tensor, statistics: Tensor) -> Parameters:
+        """The posterior with its components in another order [K]. ``statistics`` are its own."""
+        # A normal guide of the weights has K - 1 numbers, which belong to no one component.
+        movable = {n: x for n, x in variational.items() if len(x) == len(order)}
+        if len(movable) == len(variational):
+            return self.space.reorder(variational, order)
+        near = self.model.space.reorder(self.estimate(variational), order)
+        return {**self.settled(statistics[order], near), **self.space.reorder(movable, order)}
 
     def divergence(self, variational: Parameters) -> Tensor:
         """KL(posterior || prior) [...]."""

@@ -13,7 +13,7 @@ from mixzoo.guides.mean_field import MeanField
 from mixzoo.models.batch import Batch
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.seeding import PILOT_ROWS, Seeder
-from mixzoo.models.spaces import Parameters
+from mixzoo.models.spaces import Parameters, unstacked
 
 
 class MixtureGuide:
@@ -80,6 +80,6 @@ class MixtureGuide:
             raise ValueError("the guide needs data the first time that it runs")
         rng = np.random.default_rng(int(torch.randint(2**31, (), device="cpu")))
         seeder = Seeder(self.model.encode(batch.table[rng.integers(len(batch), size=PILOT_ROWS)]))
-        start = {name: own[0] for name, own in seeder.draw(1, self.model.n_components, rng).items()}
+        start = unstacked(seeder.draw(1, self.model.n_components, rng))
         statistics = batch.sums(batch.responsibilities(start, batch.counts).values)
-        return self._mean_field.update(statistics)
+        return self._mean_field.start(statistics, start)

@@ -37,7 +37,7 @@ class NegativeBinomialGuide(NormalGuide[NegativeBinomial]):
     def _expected_natural(self, loc: Tensor, scale: Tensor) -> Natural:
         """Only the size meets log-gamma, which is so taken at three points and not at nine."""
         points = torch.stack([loc + node * scale for node in GAUSS_HERMITE])
-        own = self.scale.constrained(points)
+        own = self.unconstrained.constrained(points)
         on_grid = self.form.linear_terms(own["mean"][:, None], own["size"][None])  # [3, 3, ...]
         linear = (_average(_average(term)) for term in on_grid)
         return Natural(self.form.log_pmf(_average(self.form.log_rising(own["size"])), *linear))

@@ -22,16 +22,15 @@ from mixzoo.models.part import KernelForm, Natural, Statistics
 from mixzoo.models.spaces import Parameters
 
 GAUSS_HERMITE = {-math.sqrt(3): 1 / 6, 0.0: 4 / 6, math.sqrt(3): 1 / 6}  # nodes and weights
-_MOST_FOR_A_GRID = 3  # unknowns; past this, two points on each axis stand in for a grid
-_STEP_SIZES = (1.0, 0.25, 0.03)
+_MOST_FOR_A_GRID = 2  # unknowns; past this, two points on each axis stand in for a grid
 _FIRST_SCALE, _ON_A_BOUND, _OFF_THE_BOUND = 0.1, 20.0, 5.0
 
 
 class NormalGuide(Guide[P]):
     def __init__(self, part: P, form: KernelForm) -> None:
         super().__init__(part, form)
-        self.scale = part.prior_scale
-        width = self.scale.width
+        self.unconstrained = part.prior_unconstrained
+        width = self.unconstrained.width
         if width <= _MOST_FOR_A_GRID:
             nodes = np.array(list(itertools.product(GAUSS_HERMITE, repeat=width)))
             weights = np.prod(list(itertools.product(GAUSS_HERMITE.values(), repeat=width)), axis=1)
@@ -46,20 +45,20 @@ class NormalGuide(Guide[P]):
         return {f"{name}_{kind}": own for kind, own in kinds.items() for name in self.priors}
 
     def event_shape(self, name: str) -> tuple[int, ...]:
-        return self.scale.shapes[name.rpartition("_")[0]]
+        return self.unconstrained.shapes[name.rpartition("_")[0]]
 
     def posterior(self, *args: Any, **variational: Any) -> dict[str, Distribution]:
         factors: dict[str, Distribution] = {}
-        for name, link in self.scale.links.items():
+        for name, link in self.unconstrained.links.items():
             normal = dist.Normal(variational[f"{name}_loc"], variational[f"{name}_scale"])
             factors[name] = dist.TransformedDistribution(
-                normal.to_event(len(self.scale.shapes[name])), link
+                normal.to_event(len(self.unconstrained.shapes[name])), link
             )
         return factors
 
     def estimate(self, *args: Any, **variational: Any) -> Parameters:
         # The medians: the mean of a wide posterior on a log scale says nothing.
-        return self.scale.constrained(self._joined(variational)[0])
+        return self.unconstrained.constrained(self._joined(variational)[0])
 
     def expected_natural(self, *args: Any, **variational: Any) -> Natural:
         return self._expected_natural(*self._joined(variational))
@@ -68,22 +67,31 @@ class NormalGuide(Guide[P]):
         return self._divergence(*self._joined(variational))
 
     def update(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
+        start = self._first(statistics, None) if previous is None else self._joined(previous)
+        return self._improved(*start, statistics)
+
+    def start(self, statistics: Statistics, near: Parameters) -> Parameters:
+        return self._improved(*self._first(statistics, near), statistics)
+
+    def _improved(self, loc: Tensor, scale: Tensor, statistics: Statistics) -> Parameters:
         """The best of a few steps towards the natural gradient's goal, and never a worse point."""
-        if previous is None:
-            loc = self.scale.free(self.form.maximize(statistics, None))
-            on_a_bound = self.scale.is_log & (loc.abs() > _ON_A_BOUND)
-            loc = torch.where(on_a_bound, _OFF_THE_BOUND * loc.sign(), loc)
-            scale = torch.full_like(loc, _FIRST_SCALE)
-        else:
-            loc, scale = self._joined(previous)
         moves, shrink = self._moves(loc, scale, statistics)
-        steps = [(size, move) for move in moves for size in _STEP_SIZES]
+        steps = [(size, move) for move in moves for size in newton.STEP_SIZES]
         locs = torch.stack([loc, *(loc + size * move for size, move in steps)])
-        locs = self.scale.within_reach(locs)
+        locs = self.unconstrained.within_reach(locs)
         scales = torch.stack([scale, *(scale * shrink**size for size, _ in steps)])
         loc, scale = newton.best([locs, scales], self._elbo(locs, scales, statistics))
-        named = {"loc": self.scale.split(loc), "scale": self.scale.split(scale)}
+        named = {"loc": self.unconstrained.split(loc), "scale": self.unconstrained.split(scale)}
         return {f"{name}_{kind}": own[name] for kind, own in named.items() for name in own}
+
+    def _first(self, statistics: Statistics, near: Parameters | None) -> tuple[Tensor, Tensor]:
+        """The maximum likelihood or, if that is on a bound, a point off it that is better."""
+        loc = self.unconstrained.free(self.form.maximize(statistics, near))
+        scale = torch.full_like(loc, _FIRST_SCALE)
+        if (far := self.unconstrained.is_log & (loc.abs() > _ON_A_BOUND)).any():
+            locs = torch.stack([loc, torch.where(far, _OFF_THE_BOUND * loc.sign(), loc)])
+            (loc,) = newton.best([locs], self._elbo(locs, scale.expand_as(locs), statistics))
+        return loc, scale
 
     def _moves(
         self, loc: Tensor, scale: Tensor, statistics: Statistics
@@ -99,31 +107,33 @@ class NormalGuide(Guide[P]):
             moves = [by_loc.detach() / precision]
             if self.is_coupled:  # where parameters trade off, one step at a time would zigzag
                 moves.append(newton.uphill(by_loc.detach(), newton.hessian(by_loc, at[0])))
-        moves = [newton.shortened(move.nan_to_num(), self.scale.is_log) for move in moves]
+        moves = [newton.shortened(move.nan_to_num(), self.unconstrained.is_log) for move in moves]
         return moves, precision.rsqrt() / scale
 
     @property
     def is_coupled(self) -> bool:
-        return self.scale.width > 1
+        return self.unconstrained.width > 1
 
     def _elbo(self, loc: Tensor, scale: Tensor, statistics: Statistics) -> Tensor:
         fit = self.form.expected_log_likelihood(self._expected_natural(loc, scale), statistics)
         return fit - self._divergence(loc, scale)
 
     def _expected_natural(self, loc: Tensor, scale: Tensor) -> Natural:
-        eta, log_normalizer = self.form.natural(**self.scale.constrained(self._points(loc, scale)))
+        eta, log_normalizer = self.form.natural(
+            **self.unconstrained.constrained(self._points(loc, scale))
+        )
         return Natural(
             self._mean(eta), None if log_normalizer is None else self._mean(log_normalizer)
         )
 
     def _divergence(self, loc: Tensor, scale: Tensor) -> Tensor:
         entropy = (scale.log() + math.log(2 * math.pi * math.e) / 2).sum(-1)
-        return -entropy - self._mean(self.scale.log_prior(self._points(loc, scale)))
+        return -entropy - self._mean(self.unconstrained.log_prior(self._points(loc, scale)))
 
     def _points(self, loc: Tensor, scale: Tensor) -> Tensor:
         """[Q, ..., W]"""
-        nodes = self._nodes.view(len(self._nodes), *[1] * (loc.dim() - 1), self.scale.width)
-        return self.scale.within_reach(loc + scale * nodes)
+        nodes = self._nodes.view(len(self._nodes), *[1] * (loc.dim() - 1), self.unconstrained.width)
+        return self.unconstrained.within_reach(loc + scale * nodes)
 
     def _mean(self, at_points: Tensor) -> Tensor:
         mean: Tensor = torch.tensordot(self._weights, at_points, dims=1)
@@ -132,7 +142,7 @@ class NormalGuide(Guide[P]):
     def _joined(self, variational: Parameters) -> tuple[Tensor, Tensor]:
         """The location and the scale, each [..., W]."""
         loc, scale = (
-            self.scale.join({name: variational[f"{name}_{kind}"] for name in self.priors})
+            self.unconstrained.join({name: variational[f"{name}_{kind}"] for name in self.priors})
             for kind in ("loc", "scale")
         )
         return loc, scale

@@ -38,10 +38,10 @@ def prepare(
     device = choose_device(settings.device, patterns.n_patterns * len(schema.columns))
     models = models_for(schema, patterns, sorted(set(sizes)), prior, catalogue, device)
     feature_map = models[max(sizes)].feature_map(patterns)
-    for family, form in zip(feature_map.families, feature_map.family_forms, strict=True):
-        if not family.has_closed_forms and form.n_features > thresholds.MOST_TABULATED:
+    for family, n_values in feature_map.n_tabulated.items():
+        if n_values > thresholds.MOST_TABULATED:
             raise InputError(
-                f"the {family.name} columns have {form.n_features:,} distinct values, past the "
+                f"the {family.name} columns have {n_values:,} distinct values, past the "
                 f"limit of {thresholds.MOST_TABULATED:,}; round them, or give it closed forms"
             )
     return models, Dataset(feature_map, patterns, workers, settings.memory_mb << 20, max(sizes))

@@ -11,7 +11,7 @@ from mixzoo.inference.algorithms.ascent import ascend
 from mixzoo.inference.algorithms.em import EM
 from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.result import Fit
-from mixzoo.inference.search.labelling import by_falling_share, order_by_priors
+from mixzoo.inference.search.labelling import by_falling_share, order_by_priors, priors_differ
 from mixzoo.inference.search.race import Race
 from mixzoo.inference.search.starts import Starts
 from mixzoo.inference.search.stopping import stopping_for
@@ -43,8 +43,7 @@ def fit_em(starts: Starts, settings: Settings, monitor: Monitor) -> Fit:
     history = _joined(earlier.history, final.history) if earlier else final.history
     path = _joined(earlier.path, final.path) if earlier else final.path
     parameters = unstacked(final.states)
-    order = order_by_priors(model, parameters)
-    order = by_falling_share(model, parameters) if order is None else order
+    order = (order_by_priors if priors_differ(model) else by_falling_share)(model, parameters)
     return Fit(
         method="em",
         schema=starts.schema,

@@ -1,5 +1,6 @@
 """The SVI loop for a Pyro model and guide of the user's own."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -19,6 +20,7 @@ from mixzoo.inference.algorithms.optimizers import Adam
 from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.execution.runtime import choose_device, isolated, reseed
 from mixzoo.inference.settings import Settings
+from mixzoo.models.mixture import MixtureModel
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class PyroFit:
     @contextmanager
     def store(self) -> Iterator[None]:
         """Within this, Pyro's store holds the fitted parameters, as ``Predictive`` needs."""
-        with pyro.get_param_store().scope(self._store):
+        with pyro.get_param_store().scope(copy.deepcopy(self._store)):
             yield
 
 
@@ -44,7 +46,13 @@ def fit_pair(
     elbo: ELBO | None,
     settings: Settings,
 ) -> PyroFit:
+    if not isinstance(elbo, ELBO | None):
+        raise InputError("elbo must be an instance of one of Pyro's, such as Trace_ELBO()")
     device = choose_device(settings.device, sum(a.numel() for a in arguments if torch.is_tensor(a)))
+    if isinstance(model, MixtureModel):  # its priors are on a device already
+        if settings.device != "auto" and device != model.device:
+            raise InputError(f"the model is on {model.device}; give pyro_pair the device {device}")
+        device = model.device
     arguments = tuple(own.to(device) if torch.is_tensor(own) else own for own in arguments)
     for module in (model, guide):
         if isinstance(module, torch.nn.Module):
@@ -68,8 +76,8 @@ def fit_pair(
         with monitor.bar("SVI", settings.n_steps, delay=0) as bar:
             slot = monitor.checkpoint.slot()
             ended = loop.run(settings.n_steps, settings.max_steps, settings.tol, 0, slot, bar)
-        parameters = {name: value.detach() for name, value in store.items()}
-        state = store.get_state()
+        parameters = {name: value.detach().clone() for name, value in store.items()}
+        state = copy.deepcopy(store.get_state())  # an autoguide keeps its tensors, and may go on
     if not math.isfinite(last := ended.judgements[-1].elbo):
         raise InputError("SVI diverged; lower the learning_rate")
     steps = {name: values.cpu().numpy() for name, values in ended.history(device).items()}

@@ -12,6 +12,9 @@ MOST_TABULATED = 1_000_000  # distinct values, for a family that has no closed f
 # Stopping: the gain of a cycle, in nats
 LEAST_TOLERANCE, MOST_TOLERANCE = 1e-4, 0.5
 TOLERANCE_PER_PATTERN, TOLERANCE_PER_PATTERN_IF_MANY, TOLERANCE_PER_ROW = 2e-6, 2e-5, 1e-8
+EARLIER_GAIN = 0.1  # how much the gain of the cycle before counts
+STILL = 1e-3  # of the tolerance; a single step that gains less ends a start too
+ROUNDING = 1e-14  # of the objective, which no gain can be told from
 POLISHED_CELLS = 300_000  # up to here EM's winner is taken to the last digit, which costs little
 POLISHED_TOLERANCE, POLISHING_STEPS = 1e-9, 1000
 # On small data, starts cross long plateaus and steps are cheap, so only the hopeless are dropped.
@@ -20,6 +23,7 @@ PATIENCE, PATIENCE_IF_MANY = 1000, 100  # cycles in which a start must be able t
 # The number of starts: for up to so much work (cells x components), the first wave and the cap
 AUTO_STARTS = ((100_000, 48, 192), (5_000_000, 20, 100), (float("inf"), 10, 30))
 CELLS_PER_PATTERN = 20  # what a pattern costs beside its cells
+CELLS_PER_TABULATED = 5000  # what a distinct value costs in a family that has no closed forms
 AUTO_REPEATS = 3  # "auto" adds starts until the best optimum was found this often
 SPLITS, MOST_COMPONENTS_TO_REPAIR = 8, 32  # starts that put a spare component to use
 WAVE_NUMBERS, MOST_IN_WAVE = 250_000, 1024  # alike on all devices, so a run can resume on another
@@ -35,7 +39,7 @@ FIRST_JUMP, JUMP_GROWTH, SHORTEST_JUMP = 4.0, 4.0, 2.0  # the longest allowed, i
 MOST_OF_THE_WAY = 0.9  # to a bound, for a parameter that landed on it could never leave
 
 # SVI
-RETRACED_STEPS, RETRACED_WORK = 120, 3e9  # the most for which SVI repeats the winner's descent
+RETRACED_STEPS, RETRACED_WORK = 120, 3e9  # the most for which SVI repeats the winner's ascent
 AUTO_BATCH, AUTO_BATCH_PAST = 16_384, 1_000_000  # rows, and the patterns from which that is faster
 ADAM_RATE, ADAM_WINDOW = 0.05, 100
 ADAM_HALVINGS, NATURAL_HALVINGS = 7, 3  # of the step size, before a noisy fit has converged

@@ -22,7 +22,7 @@ from mixzoo.inference.execution.minibatches import minibatch_size, rows_of_steps
 from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.execution.runtime import isolated
 from mixzoo.inference.result import Fit
-from mixzoo.inference.search.labelling import by_falling_share, order_by_priors
+from mixzoo.inference.search.labelling import by_falling_share, priors_differ
 from mixzoo.inference.search.race import Race
 from mixzoo.inference.search.starts import Starts
 from mixzoo.inference.search.stopping import stopping_for, until_converged
@@ -38,41 +38,31 @@ def fit_svi(starts: Starts, settings: Settings, monitor: Monitor) -> Fit:
     model, data, race = starts.model, starts.data, None
     whole_steps = settings.optimizer == "natural" and (settings.learning_rate or 1) == 1
     noisy = not whole_steps or minibatch_size(settings, data.patterns) is not None
+    relabel = priors_differ(model) and not starts.given
     with isolated(settings.seed, model.device):
         mean_field = MeanField(model, data.feature_map)
-        descend = partial(
-            _descend_noisily if noisy else _descend, mean_field, data, settings, monitor
-        )
+        loop = _run_noisy_svi if noisy else _run_svi
+        run_svi = partial(loop, mean_field, data, settings, monitor)
         if settings.guide_start == "prior":
             shape = 1, model.n_components, data.feature_map.n_features
             no_data = torch.full(shape, 1e-300, dtype=torch.float64, device=model.device)
-            final = descend(mean_field.update(no_data))
-        elif starts.n_first == 1:
-            final = descend(CAVI(mean_field, data.for_search).init(starts.draw(1)))
+            final = run_svi(mean_field.update(no_data))
+        elif starts.n_first == 1 and not relabel:
+            final = run_svi(CAVI(mean_field, data.for_search).init(starts.draw(1)))
         else:
-            race = _screen(mean_field, starts, settings, monitor)
+            screen = partial(CAVI, mean_field, data.for_search)
+            race = Race(starts, screen, until_converged(settings, data), monitor)
+            race.run(f"SVI K={model.n_components}, screening starts", relabel)
             retraced = not noisy and settings.n_steps is None and _is_quick_to_retrace(race)
-            final = descend(race.start if retraced else race.winner.states)
+            final = run_svi(race.start if retraced else race.winner.states)
             # Rounding can tip a start that lay between two optima.
             if retraced and float(final.objectives[0]) < race.best - race.margin:
-                final = descend(race.winner.states)
+                final = run_svi(race.winner.states)
         return _fit(mean_field, starts, final, race)
 
 
-def _screen(mean_field: MeanField, starts: Starts, settings: Settings, monitor: Monitor) -> Race:
-    model, data = starts.model, starts.data
-    race = Race(
-        starts, partial(CAVI, mean_field, data.for_search), until_converged(settings, data), monitor
-    )
-    race.run(f"SVI K={model.n_components}, screening starts")
-    # Where components have priors of their own, the right clusters may have the wrong numbers.
-    if (order := order_by_priors(model, race.estimate())) is not None:
-        race.enter(stacked(model.space.reorder(race.estimate(), order)))
-    return race
-
-
 def _is_quick_to_retrace(race: Race) -> bool:
-    """Whether Pyro's loop can repeat the winner's descent from its random start."""
+    """Whether Pyro's loop can repeat the winner's ascent from its random start."""
     steps, data = len(race.winner.history["objective"]), race.starts.data
     work = steps * data.n_cells * race.starts.model.n_components
     return (
@@ -82,7 +72,7 @@ def _is_quick_to_retrace(race: Race) -> bool:
     )
 
 
-def _descend(
+def _run_svi(
     mean_field: MeanField, data: Dataset, settings: Settings, monitor: Monitor, start: Parameters
 ) -> Ascent:
     stopping = stopping_for(settings, data)  # no one quotes a variational fit to its last digit
@@ -96,7 +86,7 @@ def _descend(
         return ascend(algorithm, start, stopping, slot=monitor.checkpoint.slot(), tick=tick)
 
 
-def _descend_noisily(
+def _run_noisy_svi(
     mean_field: MeanField, data: Dataset, settings: Settings, monitor: Monitor, start: Parameters
 ) -> Ascent:
     model, space, size = mean_field.model, mean_field.space, minibatch_size(settings, data.patterns)
@@ -135,7 +125,8 @@ def _descend_noisily(
 def _fit(mean_field: MeanField, starts: Starts, final: Ascent, race: Race | None) -> Fit:
     if not math.isfinite(final.objectives[0]):
         raise InputError("SVI diverged; lower the learning_rate, or check the priors and init")
-    model, data, posterior = starts.model, starts.data, unstacked(final.states)
+    model, data = starts.model, starts.data
+    posterior: Parameters = unstacked(final.states)
     parameters = model.project(mean_field.estimate(posterior))
     # One pass over the rows gives both the log-likelihood and the exact ELBO.
     coefficients = [data.feature_map.coefficients(parameters), mean_field.coefficients(posterior)]
@@ -144,10 +135,10 @@ def _fit(mean_field: MeanField, starts: Starts, final: Ascent, race: Race | None
     elbo = expected - mean_field.divergence(posterior)
     records, path = dict(final.history), mean_field.estimate(final.path)
     elbos = torch.cat([records.pop("objective")[:-1], elbo[None]])
-    if order_by_priors(model, parameters) is None:  # else each component keeps its prior's number
+    if not priors_differ(model):  # else each component keeps its prior's number
         order = by_falling_share(model, parameters)
         parameters, path = (model.space.reorder(own, order) for own in (parameters, path))
-        posterior, sizes = mean_field.space.reorder(posterior, order), sizes[order]
+        posterior, sizes = mean_field.reorder(posterior, order, statistics[1]), sizes[order]
     return Fit(
         method="svi",
         schema=starts.schema,

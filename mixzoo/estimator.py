@@ -1,5 +1,6 @@
 """The scikit-learn estimator."""
 
+import copy
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -286,7 +287,7 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
     @property
     def pyro_model_(self) -> MixtureModel:
         """The plain Pyro model, with the priors of this fit. It takes :meth:`pyro_rows`."""
-        return self._result.model.to(fast=False)
+        return copy.deepcopy(self._result.model.to(fast=False))
 
     @property
     def pyro_guide_(self) -> MixtureGuide:

@@ -57,10 +57,11 @@ def models_for(
     for index, group in enumerate(schema.groups):
         family, names = catalogue[group[0].family], [column.name for column in group]
         calibrated = {} if group[0].levels else family.calibrate(_summary(patterns, index, names))
+        calibrated = family.left_open(calibrated)
         settings = prior.get(family.name, {})
         if not isinstance(settings, Mapping) or is_distribution(settings):
             raise InputError(f"model.prior.{family.name} takes its settings by name, as a mapping")
-        given = {key: _of_block(value, group, schema) for key, value in settings.items()}
+        given = {key: _of_block(key, own, group, schema, sizes) for key, own in settings.items()}
         families.append(family(len(group), len(group[0].levels), device, names, given, calibrated))
     models = {
         k: MixtureModel(families, k, Weights(k, prior.get("weights", 1.0), device), fast=True)
@@ -80,7 +81,9 @@ def models_for(
     return models
 
 
-def _of_block(value: Any, group: list[Column], schema: Schema) -> Any:
+def _of_block(
+    key: str, value: Any, group: list[Column], schema: Schema, sizes: Sequence[int]
+) -> Any:
     """From numbers for all of a family's columns, those of one block, shaped to fit [K, D]."""
     if is_distribution(value):
         return value
@@ -89,6 +92,16 @@ def _of_block(value: Any, group: list[Column], schema: Schema) -> Any:
         numbers = np.asarray(value, dtype=np.float64)
     except (TypeError, ValueError):
         return np.nan  # which the family refuses by its key
+    lengths = {"component": sizes, "column": [len(columns)], "level": [len(group[0].levels)]}
+    if numbers.ndim == 1 and len(set(numbers)) > 1:
+        readings = [each for each, own in lengths.items() if len(numbers) in own]
+        readings = [each for each in readings if each != "level" or group[0].kind == "choice"]
+        if len(readings) > 1 or readings == ["level"]:
+            raise InputError(
+                f"the list for {key!r} of the {group[0].family} prior could have a number for each "
+                f"{' or each '.join(readings)}; write [[1], [2]] for components, [[1, 2]] for "
+                "columns, or give a Dirichlet distribution for levels"
+            )
     if numbers.ndim and numbers.shape[-1] == len(columns):
         own = set(group)
         return numbers[..., [column in own for column in columns]]

@@ -44,6 +44,12 @@ class FeatureMap:
         self.n_features = sum(self._widths)
         self.has_base = any(type(f).log_base is not FamilyForm.log_base for f in self.family_forms)
 
+    @property
+    def n_tabulated(self) -> dict[Family, int]:
+        """The number of distinct values in each block whose family has no closed forms."""
+        pairs = zip(self.families, self.family_forms, strict=True)
+        return {family: form.n_features for family, form in pairs if not family.has_closed_forms}
+
     def features(self, table: Table) -> Features:
         pieces: list[Matrix] = []
         for form, block, flags in zip(

@@ -2,9 +2,9 @@
 
 import copy
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyro
@@ -72,22 +72,23 @@ class MixtureModel:
             z: Tensor = pyro.sample("z", membership, infer={"enumerate": "parallel"})
             if batch is None:
                 self._draw_cells(parameters, z)
-            elif self.fast:
-                likelihood = KernelLikelihood(parameters, z, batch)
-                pyro.sample("x", likelihood, obs=likelihood.nothing)
-            else:
-                for family, (values, observed) in zip(
-                    self.families, batch.observations, strict=True
-                ):
-                    cells = given_component(family, parameters, z)
-                    pyro.sample(self._site(family), _row_of(cells, observed), obs=values)
-            if batch is not None and batch.repeated:
-                # Each further copy of a row has its own z, which is summed out. Scaling the row
-                # would instead raise p(z, x) to a power inside the sum over z.
-                further = (batch.counts - 1) * self._log_evidence(parameters, batch)
-                with self.device:  # or Pyro moves it to torch's default device
-                    pyro.factor("repeats", further)
+                return z
+            for site, likelihood, x in self.likelihoods(parameters, z, batch):
+                pyro.sample(site, likelihood, obs=x)
+            if batch.repeated:
+                self._observe_repeats(parameters, membership, batch)
         return z
+
+    def likelihoods(
+        self, parameters: Parameters, z: Tensor, batch: Batch
+    ) -> Iterator[tuple[str, Any, Tensor]]:
+        """Each observed site: its name, its distribution given ``z``, and its values."""
+        if self.fast:
+            on_kernel = KernelLikelihood(parameters, z, batch)
+            yield "x", on_kernel, on_kernel.nothing
+            return
+        for family, (x, observed) in zip(self.families, batch.observations, strict=True):
+            yield self._site(family), _row_of(given_component(family, parameters, z), observed), x
 
     def rows(self, batch: Batch | None, n_rows: int) -> pyro.plate:
         """The plate of rows, which the guide shares."""
@@ -109,10 +110,17 @@ class MixtureModel:
             joined = torch.cat([block.double() for block in blocks], -1)
             pyro.deterministic("x", joined, event_dim=1)
 
-    def _log_evidence(self, parameters: Parameters, batch: Batch) -> Tensor:
-        """``log p(x)`` [..., N], with z summed out."""
-        found = batch.log_joint(parameters).logsumexp(-2) + batch.log_base
-        return found if found.dim() == 1 else found.squeeze(-2)
+    def _observe_repeats(self, parameters: Parameters, of_z: Distribution, batch: Batch) -> None:
+        """Each further copy of a row has its own z, which is summed out.
+
+        Scaling the row would instead raise p(z, x) to a power inside the sum over z.
+        """
+        z = torch.arange(self.n_components, device=self.device)
+        z = z.view(-1, *[1] * max(1, len(of_z.batch_shape)))
+        blocks = (own.log_prob(x) for _, own, x in self.likelihoods(parameters, z, batch))
+        log_evidence = sum(blocks, of_z.log_prob(z)).logsumexp(0)  # [..., N]
+        with self.device:  # or Pyro moves the factor to torch's default device
+            pyro.factor("repeats", (batch.counts - 1) * log_evidence)
 
     def feature_map(self, tables: Iterable[Table] = ()) -> FeatureMap:
         return FeatureMap(self.membership, self.families, tables)
@@ -120,7 +128,9 @@ class MixtureModel:
     def encode(self, data: Batch | Table | Tensor) -> Batch:
         """A tensor [N, D] holds level codes and numbers, block by block, with NaN for missing."""
         if isinstance(data, Batch):
-            return data
+            return data if data.feature_map.device == self.device else self.encode(data.table)
+        if not isinstance(data, Table | Tensor):
+            raise InputError("the model takes a tensor, or the rows from pyro_rows or pyro_pair")
         table = data if isinstance(data, Table) else self.table(data)
         return Batch(self.feature_map([table]), table)
 
@@ -155,7 +165,7 @@ class MixtureModel:
     def n_parameters(self) -> int:
         """How many of them are free."""
         sizes = (np.prod(part.batch_shape(self.n_components)) for part in self.parts)
-        widths = (part.scale.width for part in self.parts)
+        widths = (part.unconstrained.width for part in self.parts)
         return sum(int(size) * width for size, width in zip(sizes, widths, strict=True))
 
     def shares(self, parameters: Parameters) -> Tensor:
@@ -169,12 +179,12 @@ class MixtureModel:
             found |= family.qualified(family.valid(family.own(parameters)))
         return found
 
-    def to(self, device: torch.device | None = None, fast: bool | None = None) -> "MixtureModel":
+    def to(self, device: torch.device | None = None, fast: bool | None = None) -> Self:
         """The same model on another device, or with the other way to its likelihood."""
         device, fast = device or self.device, self.fast if fast is None else fast
         families = [family.to(device) for family in self.families]
         membership = self.membership if device == self.device else self.membership.to(device)
-        return MixtureModel(families, self.n_components, membership, fast)
+        return type(self)(families, self.n_components, membership, fast)
 
 
 def given_component(family: Family, parameters: Parameters, z: Tensor) -> Distribution:
@@ -211,5 +221,6 @@ def _check_shapes(family: Family, n_components: int) -> None:
         if len(prior.batch_shape) > 2 or any(own not in (1, size) for own, size in sizes):
             raise InputError(
                 f"the {family.name} prior of {name!r} has the shape {list(prior.batch_shape)}, "
-                f"which doesn't fit {n_components} components by {family.n_columns} columns"
+                f"which doesn't fit {n_components} components by {family.n_columns} columns; for "
+                "components alone, shape its numbers as [[1], [2]], and fit only that many"
             )

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+STEP_SIZES = (1.0, 0.25, 0.03)  # the shares of a step that are tried
 _LONGEST_LOG_STEP = 2.0
 
 

@@ -50,13 +50,13 @@ class Part(ABC):
 
     @cached_property
     @torch.inference_mode(False)
-    def scale(self) -> Unconstrained:
+    def unconstrained(self) -> Unconstrained:
         """The parameters as unconstrained numbers, over all that the likelihood allows."""
         return Unconstrained(self.priors, self.supports, self.device)
 
     @cached_property
     @torch.inference_mode(False)
-    def prior_scale(self) -> Unconstrained:
+    def prior_unconstrained(self) -> Unconstrained:
         """The same over what the prior allows."""
         return Unconstrained(self.priors, self.prior_supports, self.device)
 
@@ -99,6 +99,7 @@ class KernelForm(ABC):
         return fit - natural.log_normalizer * statistics.n_observed
 
 
+EMPTY = 0.5  # a component with fewer expected rows has none
 FLOOR = 1e-10
 """No probability or rate scores as less than this, so every valid row has a finite score."""
 

@@ -2,7 +2,9 @@
 
 import copy
 import inspect
+import math
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import pyro.distributions as dist
@@ -12,7 +14,7 @@ from torch.distributions import Distribution, Transform, constraints
 from torch.distributions.constraints import Constraint
 
 from mixzoo.data.errors import InputError, suggestion
-from mixzoo.models.spaces import limits
+from mixzoo.models.spaces import is_simplex, limits
 
 T = TypeVar("T")
 _KEYS = {"distribution": (dist, Distribution), "transform": (dist.transforms, Transform)}
@@ -42,20 +44,26 @@ def checked_support(prior: Any, where: str, within: Constraint | None = None) ->
             continue
         if not bool(constraint.check(value).all() & value.isfinite().all()):
             raise unsound(where)
-    ends = [torch.as_tensor(end, device="cpu").unique() for end in limits(prior.support)]
+    ends = [
+        torch.as_tensor(end, dtype=torch.float64, device="cpu").unique()
+        for end in limits(prior.support)
+    ]
     if any(len(end) > 1 for end in ends):
         raise InputError(f"{where} must have the same bounds for every component and column")
     low, high = map(float, ends)
     if within is not None:
         least, most = map(float, limits(within))
-        alike = (within is constraints.simplex) == (prior.support is constraints.simplex)
+        alike = is_simplex(within) == is_simplex(prior.support)
         if low < least or high > most or not alike:
             raise InputError(f"{where} allows values that the parameter can't take")
-    if any(isinstance(end, Tensor) for end in limits(prior.support)) and high < float("inf"):
-        plain = constraints.interval(low, high)
-        return constraints.independent(plain, len(prior.event_shape))
     support: Constraint = prior.support
-    return support
+    if not any(isinstance(end, Tensor) for end in limits(support)):
+        return support
+    if math.isfinite(high - low):  # the same bounds, as plain numbers
+        support = constraints.interval(low, high)
+    else:
+        support = constraints.greater_than(low) if high == math.inf else constraints.less_than(high)
+    return constraints.independent(support, len(prior.event_shape))
 
 
 def unsound(where: str) -> InputError:
@@ -103,17 +111,19 @@ def to_data(value: Any) -> Any:
         return value.tolist() if isinstance(value, Tensor) else value
     key = "distribution" if isinstance(value, Distribution) else "transform"
     name = type(value).__name__
-    own = getattr(_KEYS[key][0], name, None)
-    if not (isinstance(own, type) and issubclass(own, type(value))):
-        raise InputError(
-            f"a prior with a {name} can't be saved, for Pyro has no such {key}; return it from "
-            "the prior method of a family of your own, and pass that family to load"
-        )
-    wanted = inspect.signature(type(value).__init__).parameters.values()
-    arguments = [p.name for p in wanted if p.kind == p.POSITIONAL_OR_KEYWORD][1:]
+    wanted = list(inspect.signature(type(value).__init__).parameters.values())[1:]
     stored = {"base_distribution": "base_dist"}
-    return {key: name} | {
-        argument: to_data(getattr(value, stored.get(argument, argument)))
-        for argument in arguments
-        if argument not in ("validate_args", "cache_size")
+    # Of probs and logits, a distribution takes only one.
+    optional = vars(value).keys() - {"logits" if "probs" in vars(value) else ""}
+    described = {key: name} | {
+        p.name: to_data(getattr(value, stored.get(p.name, p.name), None))
+        for p in wanted
+        if p.kind == p.POSITIONAL_OR_KEYWORD and (p.default is p.empty or p.name in optional)
     }
+    with suppress(InputError):
+        if isinstance(from_data(described), type(value)):
+            return described
+    raise InputError(
+        f"a prior with a {name} can't be saved, for Pyro can't make it from numbers; return it "
+        "from the prior method of a family of your own, and pass that family to load"
+    )

@@ -14,14 +14,18 @@ from torch.distributions.constraints import Constraint
 Parameters: TypeAlias = Mapping[str, Tensor]
 """Tensors by name. All may have the same leading dimensions, such as starts or steps."""
 
-_FARTHEST = 30.0  # on a log or logit scale
+_FARTHEST_LOGIT, _FARTHEST_LOG = 30.0, 300.0
+
+
+def is_simplex(support: Constraint | None) -> bool:
+    return isinstance(support, type(constraints.simplex))  # a pickled one is a copy
 
 
 def limits(support: Constraint) -> tuple[float | Tensor, float | Tensor]:
     """The least and the greatest value that any one number may have."""
     while isinstance(support, constraints.independent):
         support = support.base_constraint
-    if support is constraints.simplex:
+    if is_simplex(support):
         return 0.0, 1.0
     return getattr(support, "lower_bound", -math.inf), getattr(support, "upper_bound", math.inf)
 
@@ -113,16 +117,16 @@ class Unconstrained:
         }
         self.sizes = [math.prod(shape) for shape in self.shapes.values()]
         self._limits = {name: tuple(map(float, limits(supports[name]))) for name in priors}
-        bounded = [ends != (-math.inf, math.inf) for ends in self._limits.values()]
+        reach = {0: math.inf, 1: _FARTHEST_LOG, 2: _FARTHEST_LOGIT}  # by the number of bounds
+        farthest = [
+            reach[sum(map(math.isfinite, ends))]
+            for ends, size in zip(self._limits.values(), self.sizes, strict=True)
+            for _ in range(size)
+        ]
+        self._farthest = torch.tensor(farthest, dtype=torch.float64, device=device)
         # Which of the W numbers are on a log or logit scale, where a step of 2 is a long one.
-        self.is_log = torch.tensor(
-            [b for b, n in zip(bounded, self.sizes, strict=True) for _ in range(n)],
-            dtype=torch.bool,
-            device=device,
-        )
-        self._farthest = torch.full(
-            [self.width], math.inf, dtype=torch.float64, device=device
-        ).masked_fill(self.is_log, _FARTHEST)
+        self.is_log = self._farthest.isfinite()
+        self.is_unbounded_log = self._farthest == _FARTHEST_LOG
 
     @property
     def width(self) -> int:

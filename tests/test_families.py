@@ -1,5 +1,6 @@
 """What every family must do, under both methods."""
 
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -169,6 +170,21 @@ def test_copies_in_single_precision_do_not_lower_the_variance_floor():
     values[::2] = values[::2].astype(np.float32)
     family = fitted("gaussian", values, "em", 1).result_.model.families[0]
     assert family.constants["resolution"].item() == pytest.approx(0.1)
+
+
+@methods
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_intervals_follow_the_unit(method, unit):
+    data = planted("gaussian").round(2)
+    plain, scaled = (fitted("gaussian", own, method).parameters_ for own in (data, data * unit))
+    factor = plain.parameter.map({"weight": 1, "mean": unit, "variance": unit**2})
+    np.testing.assert_allclose(scaled.sd / factor, plain.sd, rtol=1e-3)
+
+
+@families
+def test_a_pickled_fit_gives_the_same_intervals(family):
+    model = fitted(family, planted(family, 100), "em")
+    pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(model)).parameters_, model.parameters_)
 
 
 @methods

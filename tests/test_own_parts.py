@@ -134,7 +134,9 @@ def test_em_reaches_the_maximum_that_scipy_finds():
 )
 def test_the_defaults_agree_with_the_closed_forms(family, built_in, method):
     data = planted(built_in, 1500, gaps=0.1)
-    prior = {"poisson": {"shape": 2, "rate": 0.1}} if method == "svi" else None
+    prior = (
+        {"poisson": {"shape": 2, "rate": 0.1}} if (method, built_in) == ("svi", "poisson") else None
+    )
     plain, closed = fitted(family, data, method), fitted(built_in, data, method, prior=prior)
     one, other = plain.parameters_, closed.parameters_
     assert (abs(one.estimate - other.estimate) < (0.01 if method == "em" else 0.25) * one.sd).all()
@@ -219,6 +221,29 @@ def test_an_edited_prior_is_what_is_fitted(settings):
     assert model.parameters_.estimate[1] == pytest.approx(9 / 62)
 
 
+def test_edited_defaults_stand_before_those_from_the_data():
+    class Tight(Poisson):
+        def prior(self, shape=1000.0, rate=500.0):
+            return super().prior(shape, rate)
+
+    assert fitted(Tight, np.array([1, 3]), "svi", 1).parameters_.estimate[1] == pytest.approx(
+        1004 / 502
+    )
+
+
+def test_a_parameter_that_runs_off_gains_nothing_from_rounding():
+    class Overdispersed(Family):
+        def prior(self):
+            return {"mean": dist.LogNormal(0.0, 5.0), "size": dist.LogNormal(0.0, 5.0)}
+
+        def distribution(self, mean, size):
+            return dist.NegativeBinomial(size, logits=(mean / size).log())
+
+    counts = np.random.default_rng(0).binomial(20, 0.4, 500)
+    limit = stats.poisson.logpmf(counts, counts.mean()).sum()
+    assert fitted(Overdispersed, counts, "em", 1).log_likelihood_ == pytest.approx(limit, abs=1e-3)
+
+
 @methods
 def test_no_tensor_of_an_own_family_is_made_without_a_device(method):
     data = drawn(Gamma, 200)
@@ -242,6 +267,21 @@ class Unbounded(Geometric):
         return {"p": dist.Normal(0.0, 1.0)}
 
 
+class Unnamed(Geometric):
+    def prior(self):
+        return dist.Beta(1.0, 1.0)
+
+
+class Rowwise(Geometric):
+    def distribution(self, p):
+        return dist.Geometric(p).to_event(1)
+
+
+class Moving(Geometric):
+    def distribution(self, p):
+        return dist.Uniform(0.0, 100 * p)
+
+
 class Taken(Geometric):
     name = "poisson"
 
@@ -252,6 +292,9 @@ class Taken(Geometric):
         (Unfinished, "must define distribution"),
         (Misnamed, "chance"),
         (Unbounded, "prior of the unbounded family allows"),
+        (Unnamed, "for each parameter by name"),
+        (Rowwise, "without to_event"),
+        (Moving, "must not depend on the parameters"),
         (Taken, "two families are named 'poisson'"),
         (dist.Geometric, "subclass of Family"),
         (Gamma, "column 'x' holds -1, which the gamma family can't give"),
@@ -260,6 +303,55 @@ class Taken(Geometric):
 def test_a_mistake_in_a_family_is_named(family, message):
     with pytest.raises(InputError, match=message):
         Mixture(family).fit(pd.DataFrame({"x": [3, 2, 5, -1 if family is Gamma else 1]}))
+
+
+def test_a_value_with_no_finite_density_is_refused():
+    with pytest.raises(InputError, match="holds 0, which the gamma family can't give"):
+        Mixture(Gamma).fit(np.array([0, 2.5, 3.1, 1.2]))
+
+
+@methods
+def test_a_bounded_family_under_a_bounded_prior(method):
+    class OutOfTen(Family):
+        def prior(self):
+            return {"p": dist.Uniform(0.01, 0.99)}
+
+        def distribution(self, p):
+            return dist.Binomial(10, p)
+
+    values = np.random.default_rng(0).binomial(10, np.repeat([0.2, 0.8], [600, 300]))
+    model = fitted(OutOfTen, values, method)
+    np.testing.assert_allclose(model.parameters_.estimate, [2 / 3, 0.2, 1 / 3, 0.8], atol=0.02)
+    assert max(report.plot_histogram(model).lines[0].get_xdata()) == 10
+    plt.close("all")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_intervals_stay_with_the_estimate_of_an_angle(seed):
+    class Angle(Family):
+        def prior(self):
+            return {"mean": dist.Normal(0.0, 10.0), "kappa": dist.LogNormal(0.0, 3.0)}
+
+        def distribution(self, mean, kappa):
+            return dist.VonMises(mean, kappa)
+
+    values = np.random.default_rng(seed).vonmises(np.repeat([3.1, 0.5], [300, 200]), 5)
+    table = fitted(Angle, values, "em").parameters_
+    np.testing.assert_allclose(table.upper - table.lower, 3.92 * table.sd, rtol=0.05)
+
+
+def test_em_intervals_discount_a_prior_that_the_data_contradicts():
+    class Tame(Laplace):
+        def prior(self):
+            return {"centre": dist.Normal(0.0, 1.0), "scale": dist.LogNormal(0.0, 5.0)}
+
+        def distribution(self, centre, scale):
+            return dist.Normal(centre, scale)
+
+    values = np.random.default_rng(0).normal(500, 40, 400)
+    found = fitted(Tame, values, "em", 1).parameters_.iloc[1]
+    expected = values.mean() + np.array([-1.96, 1.96]) * values.std() / 20
+    np.testing.assert_allclose([found.lower, found.upper], expected, atol=0.5)
 
 
 class Logits(Membership):
@@ -280,9 +372,6 @@ class Logits(Membership):
 
     def with_shares(self, shares):
         return {"logits": shares.log()}
-
-    def preference(self, shares):
-        return None
 
     def to(self, device):
         return self

@@ -37,19 +37,23 @@ def test_a_conjugate_prior_for_each_column_is_exact(prior):
 def test_numbers_for_each_column_reach_items_in_different_blocks():
     data = pd.DataFrame({"a": [0, 1, 2, 2], "b": [0, 1, 2, 3], "c": [0, 0, 1, 2]})
     posterior = fitted(
-        "categorical", data, {"categorical": {"concentration": [1, 2, 3]}}
+        "categorical", data, {"categorical": {"concentration": [[1, 2, 3]]}}
     ).posterior_
     np.testing.assert_allclose(posterior["categorical3.q_concentration"], [[[2, 2, 3], [5, 4, 4]]])
     np.testing.assert_allclose(posterior["categorical4.q_concentration"], [[[3, 3, 3, 3]]])
 
 
+@pytest.mark.filterwarnings("ignore:The best optimum")
+@pytest.mark.parametrize("n_init", [1, 3])
 @pytest.mark.parametrize("order", [[0, 1], [1, 0]])
-def test_components_keep_the_numbers_of_their_priors(order):
+def test_components_keep_the_numbers_of_their_priors(order, n_init):
     rng = np.random.default_rng(0)
     groups = rng.poisson(2, 60), rng.poisson(60, 20)
     shape, weights = np.array([20, 600])[order], np.array([3, 1])[order]
     prior = {"weights": weights, "poisson": {"shape": shape, "rate": 10}}
-    posterior = fitted("poisson", np.concatenate(groups), prior, 2).posterior_
+    model = fitted("poisson", np.concatenate(groups), prior, 2, n_init=n_init)
+    posterior = model.posterior_
+    assert model.result_.n_starts == n_init
     sums, sizes = np.array([[own.sum(), len(own)] for own in groups])[order].T
     np.testing.assert_allclose(posterior["poisson.q_shape"][:, 0], shape + sums)
     np.testing.assert_allclose(posterior["weights.concentration"], weights + sizes)
@@ -78,6 +82,15 @@ def test_any_other_prior_meets_numerical_integration(prior, twin, settings):
     assert np.log(mass[-1]) - 0.1 < model.elbo_ < np.log(mass[-1]) + 0.02
 
 
+def test_a_prior_whose_bound_is_a_tensor():
+    prior = {"poisson": {"rate": dist.Pareto(torch.tensor([3.0]), 2.0)}}
+    found = fitted("poisson", COUNTS, prior).parameters_.iloc[1]
+    rates = np.linspace(3, 15, 30_000)
+    mass = (rates**-3 * stats.poisson.pmf(COUNTS[:, None], rates).prod(0)).cumsum()
+    assert found.estimate == pytest.approx(np.interp(0.5, mass / mass[-1], rates), abs=0.05)
+    assert found.lower > 3
+
+
 def test_the_weights_take_a_distribution_on_the_simplex():
     prior = dist.LogisticNormal(torch.tensor([-2.0]), torch.tensor([0.01]))
     model = fitted("bernoulli", planted("bernoulli"), {"weights": prior}, 2, n_init=4)
@@ -97,6 +110,53 @@ def test_priors_are_saved_as_data(method, tmp_path):
     opened = load(tmp_path / "model")
     pd.testing.assert_frame_equal(opened.parameters_, model.parameters_)
     pd.testing.assert_frame_equal(opened.fit(data).parameters_, model.parameters_)
+
+
+@pytest.mark.filterwarnings("ignore::mixzoo.FitWarning")
+@pytest.mark.parametrize("seed", range(4))
+def test_any_prior_of_the_weights_decides_the_numbering_only_if_it_is_uneven(seed):
+    def first_weight(loc, method):
+        prior = {"weights": dist.LogisticNormal(torch.tensor([loc]), 0.5)}
+        model = Mixture("poisson", method=method, prior=prior, n_init=1, random_state=seed)
+        return model.fit(planted("poisson")).weights_[0]
+
+    assert first_weight(0.0, "em") > 0.5 and first_weight(0.0, "svi") > 0.5
+    assert first_weight(-1.0, "svi") < 0.5
+
+
+@pytest.mark.parametrize("unit", [1e-8, 1e8])
+def test_a_prior_without_closed_form_at_any_scale(unit):
+    values = np.random.default_rng(0).normal(size=400) * unit
+    prior = {"gaussian": {"mean": dist.StudentT(3.0, 0.0, 10 * unit)}}
+    found = fitted("gaussian", values, prior).parameters_.iloc[1:]
+    np.testing.assert_allclose(found.estimate, [values.mean(), values.var()], rtol=0.02)
+    assert found.sd.iloc[0] == pytest.approx(values.std() / 20, rel=0.02)
+
+
+def test_a_prior_that_has_probs_or_logits_is_saved(tmp_path):
+    model = fitted(
+        "bernoulli", ANSWERS, {"bernoulli": {"probability": dist.ContinuousBernoulli(0.9)}}
+    )
+    model.save(tmp_path / "model")
+    assert load(tmp_path / "model").fit(ANSWERS).elbo_ == pytest.approx(model.elbo_)
+
+
+@pytest.mark.filterwarnings("ignore:EM finds")
+def test_an_em_estimate_that_the_prior_rules_out_has_no_interval():
+    model = fitted("poisson", COUNTS, {"poisson": {"rate": dist.Uniform(0.0, 1.0)}}, method="em")
+    assert model.parameters_.sd.isna().all()
+
+
+def test_a_prior_for_no_column_is_pointed_out():
+    with pytest.warns(FitWarning, match="No column has the gaussian family"):
+        fitted("poisson", COUNTS, {"gaussian": {"mean": 3}})
+
+
+def test_a_list_that_can_be_read_two_ways_is_refused():
+    with pytest.raises(InputError, match="each component or each column"):
+        fitted("bernoulli", ANSWERS, {"bernoulli": {"alpha": [1, 9]}}, 2)
+    with pytest.raises(InputError, match="each level"):
+        fitted("categorical", np.array([0, 1, 2]), {"categorical": {"concentration": [5, 1, 1]}})
 
 
 def test_a_config_names_a_distribution(train, tmp_path):
@@ -120,6 +180,7 @@ def test_em_says_that_it_takes_no_prior():
         ("poisson", {"largest": 3}, "takes no number 'largest'"),
         ("gaussian", {"centre": 3}, "takes no number 'centre'"),
         ("gaussian", {"reach": 3}, "takes no number 'reach'"),
+        ("poisson", {"shape": 2, "rate": dist.HalfNormal(1.0)}, "'shape' .* has no effect"),
         ("poisson", {"shape": -1}, "out of range"),
         ("poisson", {"shape": [1, 2, 3]}, "doesn't fit 2 components"),
         ("poisson", {"shape": "high"}, "must be one number"),

@@ -183,6 +183,17 @@ def test_any_pair_can_use_the_loop():
     assert fit.history.loss.notna().sum() == len(fit.history) - 1
 
 
+def test_a_second_fit_leaves_the_first_alone():
+    guide = AutoDelta(normal_mean)
+    first = fit_pyro(normal_mean, guide, torch.zeros(3), n_steps=100)
+    for _ in range(2):
+        second = fit_pyro(normal_mean, guide, torch.full([3], 4.0), n_steps=200)
+        with first.store():
+            assert guide.median()["mean"] == pytest.approx(0, abs=0.05)
+    found = [float(fit.parameters["AutoDelta.mean"]) for fit in (first, second)]
+    assert found == pytest.approx([0, 3], abs=0.05)
+
+
 def test_the_loop_says_what_is_wrong():
     x = torch.ones(3)
     with pytest.warns(ConvergenceWarning, match="in 5 steps"):
@@ -196,7 +207,7 @@ def test_the_loop_says_what_is_wrong():
 def test_with_one_component_the_elbo_is_the_evidence():
     answers, counts = np.array([1] * 7 + [0] * 3), np.array([0, 2, 3, 5])
     prior = {"bernoulli": {"alpha": 2, "beta": 3}, "poisson": {"shape": 2, "rate": 0.5}}
-    model = Mixture("bernoulli", 1, prior=prior).fit(answers)
+    model = Mixture("bernoulli", 1, prior={"bernoulli": prior.pop("bernoulli")}).fit(answers)
     assert model.elbo_ == pytest.approx(stats.betabinom.logpmf(7, 10, 2, 3) - np.log(120))
     assert model.posterior_["bernoulli.q_alpha"].item() == pytest.approx(9)
     evidence = 2 * np.log(0.5) + gammaln(12) - 12 * np.log(4.5) - gammaln(counts + 1).sum()

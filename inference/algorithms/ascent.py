@@ -45,6 +45,10 @@ class Ascent(NamedTuple):
     path_steps: list[int] | None = None  # None for every step
 
 
+# The steps of a cycle are taken at its origin, one plain step on, and where the jump lands.
+_AT_ORIGIN, _BEFORE_JUMP, _AT_JUMP = range(3)
+
+
 class _Climbers(NamedTuple):
     """The starts that are left. Each field is [S], or [S, P] for a state."""
 
@@ -143,39 +147,37 @@ def _advance(
         )
 
     new, converged, leaving = old, None, None
-    if kept is not None and phase == 2:  # at the jump, which is judged after one more step
+    if kept is not None and phase == _AT_JUMP:  # which is judged after one more step
         objective = old.objective
-    elif kept is not None:
+    elif kept is not None:  # go on from the jump, or go back to the plain steps
         assert old.length is not None and old.first is not None and old.second is not None
         objective = objective.maximum(old.objective)
-        state, following = (
-            state.where(kept[:, None], old.first),
-            following.where(kept[:, None], old.second),
-        )
+        state = state.where(kept[:, None], old.first)
+        following = following.where(kept[:, None], old.second)
         longer = old.longest.maximum(thresholds.JUMP_GROWTH * old.length)
         longest = longer.where(kept, (old.length / 2).clamp(min=thresholds.SHORTEST_JUMP))
         new = new._replace(longest=longest, length=None, first=None, second=None)
     new = new._replace(objective=objective, state=following)
 
-    if phase == 0:
+    if phase == _AT_ORIGIN:
         gain = objective - old.origin_objective
         new = new._replace(origin=state, origin_objective=objective, gain=gain)
         if tolerance is not None:
+            least = tolerance + thresholds.ROUNDING * objective.abs()
             # The cycle before counts too, for a refused jump leaves a small gain anywhere.
-            leaving = converged = gain.maximum(old.gain / 10) < tolerance + 1e-14 * objective.abs()
+            leaving = converged = gain.maximum(old.gain * thresholds.EARLIER_GAIN) < least
             if stopping.patience is not None:
                 hope = objective + stopping.patience * gain.maximum(old.gain)
-                leaving = leaving | (
-                    hope < _leaders(finished.objective, new, groups).clamp(min=lead)
-                )
-    elif phase == 1:
+                leaders = _leaders(finished.objective, new, groups).clamp(min=lead)
+                leaving = leaving | (hope < leaders)
+    elif phase == _BEFORE_JUMP:
         if tolerance is not None:
-            leaving = converged = (objective - old.objective).abs() < tolerance / 1000
+            leaving = converged = (objective - old.objective).abs() < tolerance * thresholds.STILL
         if stopping.accelerate and steps_left > 1:
             jump, length = _jump(algorithm, old.origin, state, following, old.longest)
             new = new._replace(state=jump, length=length, first=state, second=following)
 
-    if phase == 0 or leaving is not None or steps_left == 0:
+    if phase == _AT_ORIGIN or leaving is not None or steps_left == 0:
         if leaving is None or converged is None:
             leaving = converged = torch.zeros_like(objective, dtype=torch.bool)
         leaving = leaving | objective.isinf() | (steps_left == 0)

@@ -29,7 +29,8 @@ class CAVI:
     def init(self, parameters: Parameters) -> Parameters:
         """The posterior given the responsibilities that the parameters imply."""
         coefficients = self.data.feature_map.coefficients(parameters)
-        return self.mean_field.update(self.data.e_step(coefficients, self.dtype)[1])
+        statistics = self.data.e_step(coefficients, self.dtype).statistics
+        return self.mean_field.start(statistics, parameters)
 
     def step(self, state: Parameters, starts: Tensor | None = None) -> Step:
         expected, statistics = self.data.e_step(self.mean_field.coefficients(state), self.dtype)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -24,6 +25,11 @@ _FEWEST_SCORES = 32  # of one row; narrower products waste the vector units
 
 def chunk_rows(n_columns: int, n_components: int, device: torch.device) -> int:
     return max(1, min(_ROWS[device.type], _CELLS[device.type] // max(n_columns, 4 * n_components)))
+
+
+class Expectation(NamedTuple):
+    log_likelihood: Tensor  # [S]
+    statistics: Tensor  # [S, K, F]
 
 
 @dataclass(eq=False)
@@ -51,15 +57,11 @@ class Dataset:
         if self._all_kept:
             yield from self._kept
             return
-        device = self.feature_map.device
+        device, population = self.feature_map.device, self.patterns.n_patterns
         room = self.memory // 2 if device.type == "cpu" else torch.cuda.mem_get_info(device)[1] // 2
         for index, table in enumerate(self._shares(self.chunk_size)):
             kept = index < len(self._kept)
-            batch = (
-                self._kept[index]
-                if kept
-                else Batch(self.feature_map, table, self.patterns.n_patterns)
-            )
+            batch = self._kept[index] if kept else Batch(self.feature_map, table, population)
             room -= batch.features.nbytes + table.nbytes
             if room >= 0 and not kept:
                 self._kept.append(batch)
@@ -68,8 +70,8 @@ class Dataset:
 
     def e_step(
         self, coefficients: Tensor, dtype: torch.dtype = torch.float64, counts: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """From coefficients [S, K, F]: log-likelihoods [S] and expected statistics [S, K, F].
+    ) -> Expectation:
+        """The E-step under the coefficients [S, K, F] of S starts.
 
         ``counts`` [S, N] give each start its own data, as bootstrap replicates have. The
         log-likelihoods then lack ``h(x)``.
@@ -84,7 +86,7 @@ class Dataset:
         if totals is None:  # a worker with no rows
             totals = coefficients.new_zeros(len(narrow)), torch.zeros_like(coefficients)
         values, statistics = self.workers.add_up(*totals)
-        return (values + self.log_base if counts is None else values), statistics
+        return Expectation(values + self.log_base if counts is None else values, statistics)
 
     @cached_property
     def log_base(self) -> float:

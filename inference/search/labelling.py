@@ -4,24 +4,45 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
+from mixzoo.models.families.base import Family
+from mixzoo.models.membership.base import Membership
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.spaces import Parameters
 
 
-def order_by_priors(model: MixtureModel, parameters: Parameters) -> Tensor | None:
-    """For each component's prior, the component that suits it. None if all have the same prior."""
-    of_shares = model.membership.preference(model.shares(parameters))
-    preferences = [] if of_shares is None else [of_shares]  # each [prior, component]
-    for family in model.families:
-        if any(prior.batch_shape[:-1].numel() > 1 for prior in family.priors.values()):
-            scale = family.prior_scale
-            free = scale.free(family.own(parameters))[:, None]  # [component, 1, D, W]
-            preferences.append(scale.log_prior(free).sum(-1).T)
-    if not preferences:
-        return None
-    total = torch.stack(preferences).sum(0).nan_to_num(-1e100, 1e100, -1e100).cpu().numpy()
+def priors_differ(model: MixtureModel) -> bool:
+    """Whether it matters to the prior which cluster has which number."""
+    pull = _pull_of_prior(model.membership)
+    alike = torch.allclose(pull, pull[0], rtol=1e-9)
+    return not alike or any(map(_differs_by_component, model.families))
+
+
+def order_by_priors(model: MixtureModel, parameters: Parameters) -> Tensor:
+    """For each component's prior, the component that suits it."""
+    log_shares = model.shares(parameters).clamp(min=1e-300).log()
+    log_prior = _pull_of_prior(model.membership).outer(log_shares)  # [prior, component]
+    for family in filter(_differs_by_component, model.families):
+        free = family.prior_unconstrained.free(family.own(parameters))[
+            :, None
+        ]  # [component, 1, D, W]
+        log_prior = log_prior + family.prior_unconstrained.log_prior(free).sum(-1).T
+    total = log_prior.nan_to_num(-1e100, 1e100, -1e100).cpu().numpy()
     return torch.from_numpy(linear_sum_assignment(total, maximize=True)[1]).to(model.device)
 
 
 def by_falling_share(model: MixtureModel, parameters: Parameters) -> Tensor:
     return model.shares(parameters).argsort(descending=True, stable=True)
+
+
+def _differs_by_component(family: Family) -> bool:
+    return any(prior.batch_shape[:-1].numel() > 1 for prior in family.priors.values())
+
+
+def _pull_of_prior(membership: Membership) -> Tensor:
+    """The log-prior [K] when each component in turn is e times as large as the others.
+
+    Under a Dirichlet, that is the concentration plus a constant.
+    """
+    one_larger = torch.eye(membership.n_components, dtype=torch.float64, device=membership.device)
+    own = membership.with_shares(one_larger.softmax(-1))
+    return torch.stack([prior.log_prob(own[n]) for n, prior in membership.priors.items()]).sum(0)

@@ -11,6 +11,7 @@ from mixzoo.inference.algorithms.ascent import Ascent, Stopping, ascend
 from mixzoo.inference.algorithms.base import Algorithm
 from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.monitor import Monitor
+from mixzoo.inference.search.labelling import order_by_priors
 from mixzoo.inference.search.starts import Starts
 from mixzoo.inference.search.stopping import same_optimum
 from mixzoo.models.spaces import Parameters, stacked, unstacked
@@ -40,10 +41,9 @@ class Race:
         self.starts, self.stopping, self.monitor = starts, stopping, monitor
         size = starts.model.n_components
         prescribed = starts.given is not None or stopping.tolerance is None  # so follow it exactly
-        dtype = (
-            torch.float64 if prescribed else search_precision(starts.data, starts.n_first * size)
-        )
-        self.algorithm, self.objectives = algorithm_in(dtype), list[float]()
+        dtype = search_precision(starts.data, starts.n_first * size)
+        self.algorithm = algorithm_in(torch.float64 if prescribed else dtype)
+        self.objectives: list[float] = []
         fitting = thresholds.WAVE_NUMBERS // (size * starts.data.feature_map.n_features)
         self._per_wave = max(1, min(thresholds.MOST_IN_WAVE, fitting))
 
@@ -60,18 +60,20 @@ class Race:
         least = self.best - self.margin
         return sum(objective >= least for objective in self.objectives)
 
-    def run(self, label: str) -> "Race":
+    def run(self, label: str, relabel: bool = False) -> "Race":
+        """With ``relabel``, the winner also tries the numbering that suits the priors best."""
         starts = self.starts
         with self.monitor.bar(label) as self._bar:
             self._run_up_to(starts.n_first)
             # Far outliers can lead every start to waste a component, while two clusters share one.
-            while (
-                self.stopping.tolerance and len(self.objectives) + thresholds.SPLITS <= starts.cap
-            ):
+            most = starts.cap - thresholds.SPLITS
+            while self.stopping.tolerance and len(self.objectives) <= most:
                 if not (math.isfinite(self.best) and self._repair()):
                     break
             while self.n_best < thresholds.AUTO_REPEATS and len(self.objectives) < starts.cap:
                 self._run_up_to(min(starts.cap, len(self.objectives) + starts.n_first))
+            if relabel and math.isfinite(self.best):
+                self._relabel()
         if not math.isfinite(self.best):
             raise InputError("no start reached a finite likelihood; check the priors and init")
         return self
@@ -80,21 +82,10 @@ class Race:
         """The winner's parameters."""
         return unstacked(self.algorithm.estimate(self.winner.states))
 
-    def enter(self, parameters: Parameters) -> None:
-        """Run these starts too."""
-        states, lead, slot = (
-            self.algorithm.init(parameters),
-            self.best,
-            self.monitor.checkpoint.slot(),
-        )
-        ascent = ascend(
-            self.algorithm,
-            states,
-            self.stopping,
-            lead=lead,
-            slot=slot,
-            tick=lambda _: self._bar.update(),
-        )
+    def _enter(self, parameters: Parameters) -> None:
+        states, lead = self.algorithm.init(parameters), self.best
+        slot, tick = self.monitor.checkpoint.slot(), lambda _: self._bar.update()
+        ascent = ascend(self.algorithm, states, self.stopping, lead=lead, slot=slot, tick=tick)
         self.objectives += ascent.objectives.tolist()
         if self.best > lead:
             best = int(ascent.objectives.argmax())
@@ -107,12 +98,19 @@ class Race:
 
     def _run_up_to(self, total: int) -> None:
         while len(self.objectives) < total:
-            self.enter(self.starts.draw(min(self._per_wave, total - len(self.objectives))))
+            self._enter(self.starts.draw(min(self._per_wave, total - len(self.objectives))))
+
+    def _relabel(self) -> None:
+        """It is no new start: the starts that found the winner's clusters share in its gain."""
+        model, estimate, least = self.starts.model, self.estimate(), self.best - self.margin
+        self._enter(stacked(model.space.reorder(estimate, order_by_priors(model, estimate))))
+        relabelled = self.objectives.pop()
+        self.objectives = [max(own, relabelled) if own >= least else own for own in self.objectives]
 
     def _repair(self) -> bool:
         """Whether putting a wasted component to use found a better optimum."""
         better = self.best + self.margin
         repairs = self.starts.repair(self.estimate(), min(self._per_wave, thresholds.SPLITS))
         if repairs is not None:
-            self.enter(repairs)
+            self._enter(repairs)
         return self.best >= better

@@ -38,9 +38,9 @@ class Starts:
         else:
             sample = data.for_search
             work = sample.n_cells + thresholds.CELLS_PER_PATTERN * sample.patterns.n_patterns
-            plans = (
-                plan for most, *plan in thresholds.AUTO_STARTS if work * model.n_components < most
-            )
+            work += thresholds.CELLS_PER_TABULATED * sum(data.feature_map.n_tabulated.values())
+            work *= model.n_components
+            plans = (plan for most, *plan in thresholds.AUTO_STARTS if work < most)
             self.n_first, self.cap = map(int, next(plans))
 
     def draw(self, n_starts: int) -> Parameters:
@@ -60,21 +60,17 @@ class Starts:
 
     def _spare_component(self, parameters: Parameters) -> int | None:
         """A component that the likelihood can do without."""
-        size, sample, feature_map = (
-            self.model.n_components,
-            self.data.for_search,
-            self.data.feature_map,
-        )
+        size, sample = self.model.n_components, self.data.for_search
+        feature_map = self.data.feature_map
         if size > thresholds.MOST_COMPONENTS_TO_REPAIR:
             return None
         # Copy k lacks component k, and the last keeps them all. Each gets one EM step.
         copies = {name: torch.cat([own] * (size + 1)) for name, own in stacked(parameters).items()}
         of_z, *of_cells = feature_map.naturals(copies)
         of_z.eta[:-1].diagonal(dim1=0, dim2=1).fill_(-1e100)
-        statistics = sample.e_step(feature_map.assemble([of_z, *of_cells]))[1]
-        values = sample.e_step(feature_map.coefficients(feature_map.maximize(statistics, copies)))[
-            0
-        ]
+        statistics = sample.e_step(feature_map.assemble([of_z, *of_cells])).statistics
+        stepped = feature_map.maximize(statistics, copies)
+        values = sample.e_step(feature_map.coefficients(stepped)).log_likelihood
         spare = int(values[:-1].argmax())
         worth = (self.model.n_parameters + 1) / size  # a nat for each of its parameters
         return spare if values[spare] > values[-1] - worth else None

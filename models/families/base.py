@@ -17,6 +17,7 @@ from torch.distributions.constraints import Constraint
 
 from mixzoo.data.errors import InputError, suggestion
 from mixzoo.data.table import Block, Kind
+from mixzoo.models.families import checks
 from mixzoo.models.families.forms import FamilyForm, Tabulated
 from mixzoo.models.part import Part
 from mixzoo.models.priors import checked_support, from_data, is_distribution, moved, unsound
@@ -38,17 +39,21 @@ class Family(Part):
     A subclass defines :meth:`prior` and :meth:`distribution`. All the rest has a default.
 
     ``columns`` are the block's names. ``given`` holds numbers for the arguments of ``prior``,
-    which broadcast to [K, D], or distributions in place of those that it returns.
+    which broadcast to [K, D], or distributions in place of those that it returns. So for a Poisson,
+    ``rate`` as a number is the Gamma's argument, and as a distribution it is the whole prior.
     """
 
     kind: ClassVar[Kind | None] = None  # by default, what the distribution's support suggests
     domains: ClassVar[Mapping[str, Constraint]] = {}  # by default, the supports of the priors
-    other_constants: ClassVar[Mapping[str, float]] = {}  # beside the prior's, with their defaults
-    settable: ClassVar[tuple[str, ...]] = ()  # those of them that users may set with the prior
+    uncalibrated: ClassVar[Mapping[str, float]] = {}  # what calibrate gives, if there is no data
+    settable: ClassVar[tuple[str, ...]] = ()  # other constants that users may set with the prior
 
     @abstractmethod
     def prior(self) -> Mapping[str, Distribution]:
-        """Each parameter's prior. Arguments with defaults become keys that users can set."""
+        """Each parameter's prior.
+
+        Its arguments are keys that users can set. A default of None is left to :meth:`calibrate`.
+        """
 
     @abstractmethod
     def distribution(self, *args: Any, **parameters: Any) -> Distribution:
@@ -56,7 +61,7 @@ class Family(Part):
 
     @classmethod
     def calibrate(cls, summary: Summary) -> dict[str, Any]:
-        """Defaults [D] that follow the scale of the data, for a family of amounts."""
+        """Constants [D] that follow the scale of the data, for a family of amounts."""
         return {}
 
     def __init_subclass__(cls) -> None:
@@ -83,21 +88,25 @@ class Family(Part):
         if unknown := [key for key in numbers if key not in keys]:
             hint = suggestion(unknown[0], keys) if keys else "give a parameter's distribution"
             raise InputError(f"the {self.name} prior takes no number {unknown[0]!r}; {hint}")
-        settings = {
-            **self.prior_defaults(),
-            **self.other_constants,
-            **(calibrated or {}),
-            **numbers,
-        }
+        settings = {**self.prior_defaults(), **self.left_open(self.uncalibrated)}
+        settings |= {**(calibrated or {}), **numbers}
         self.constants = {key: self._constant(key, value) for key, value in settings.items()}
         self._set_priors()
         if not self.has_closed_forms:
-            self._check_distribution()
+            checks.check_distribution(self)
+        for key in numbers.keys() - set(self.settable) if self.replaced else ():
+            checks.check_in_use(self, key)
 
     @classmethod
     def prior_defaults(cls) -> dict[str, Any]:
         _, *arguments = inspect.signature(cls.prior).parameters.values()
         return {argument.name: argument.default for argument in arguments}
+
+    @classmethod
+    def left_open(cls, constants: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of the constants for which ``prior`` has no default of its own."""
+        defaults = cls.prior_defaults()
+        return {key: value for key, value in constants.items() if defaults.get(key) is None}
 
     def _constant(self, key: str, value: Any) -> Tensor:
         """[D] or [K, D]"""
@@ -121,6 +130,11 @@ class Family(Part):
                 own = self.prior(**{key: self.constants[key] for key in self.prior_defaults()})
         except ValueError as error:
             raise unsound(f"the {self.name} prior") from error
+        if not isinstance(own, Mapping) or not own:
+            raise InputError(
+                f"the prior of the {self.name} family must return a distribution for each "
+                "parameter by name, such as {'p': dist.Beta(1.0, 1.0)}"
+            )
         if unknown := [name for name in self.replaced if name not in own]:
             hint = suggestion(unknown[0], own)
             raise InputError(f"the {self.name} family has no parameter {unknown[0]!r}; {hint}")
@@ -134,24 +148,6 @@ class Family(Part):
             if prior.event_shape != default.event_shape:
                 shape = list(default.event_shape)
                 raise InputError(f"{where} must be over values of the shape {shape}")
-
-    def _check_distribution(self) -> None:
-        """Try it on both sides of typical parameters, so that a slip is named before the fit."""
-        try:
-            inspect.signature(self.distribution).bind(**self.priors)
-        except TypeError:
-            raise InputError(
-                f"the distribution of the {self.name} family must take the parameters that its "
-                f"prior names: {', '.join(self.priors)}"
-            ) from None
-        free = self.tensor([[-2.0], [0.0], [2.0]]).expand(-1, self.scale.width)
-        try:
-            self.distribution(**self.scale.constrained(free))
-        except ValueError as error:
-            raise InputError(
-                f"the prior of the {self.name} family allows values that its distribution "
-                f"refuses: {str(error).splitlines()[0].rstrip(':')}"
-            ) from error
 
     def to(self, device: torch.device) -> Self:
         if device == self.device:
@@ -168,7 +164,10 @@ class Family(Part):
 
     @cached_property
     def has_closed_forms(self) -> bool:
-        """Whether the class has a fast form that was written for its very distribution."""
+        """Whether the class has a fast form that was written for its very distribution.
+
+        A subclass that changes only the distribution can't use the form of its parent.
+        """
         for cls in type(self).__mro__:
             if "distribution" in vars(cls) or "natural" in vars(cls) or "closed_form" in vars(cls):
                 return "natural" in vars(cls) or "closed_form" in vars(cls)
@@ -186,11 +185,11 @@ class Family(Part):
         """Parameters that are within their bounds, made valid in every other way too."""
         if self.has_closed_forms:
             return self.project(**own)
-        return self.scale.constrained(self.scale.free(own))
+        return self.unconstrained.constrained(self.unconstrained.free(own))
 
     def typical(self) -> dict[str, Tensor]:
         """One valid value of each parameter: 0 on its unconstrained scale."""
-        return self.scale.constrained(self.tensor([0.0] * self.scale.width))
+        return self.unconstrained.constrained(self.tensor([0.0] * self.unconstrained.width))
 
     @classmethod
     def kind_of_values(cls) -> Kind:

@@ -11,6 +11,8 @@ A mixture of this family is the following Pyro model, for answers ``x`` [N, D]::
             pyro.sample("x", dist.Bernoulli(p[z]).to_event(1), obs=x)
 """
 
+from typing import Any
+
 import pyro.distributions as dist
 from torch import Tensor
 from torch.distributions import Distribution, constraints
@@ -26,9 +28,7 @@ class Bernoulli(ExponentialFamily):
     kind = "binary"
     domains = {"probability": constraints.unit_interval}
 
-    def prior(
-        self, alpha: Tensor | float = 1.0, beta: Tensor | float = 1.0
-    ) -> dict[str, Distribution]:
+    def prior(self, alpha: Any = 1.0, beta: Any = 1.0) -> dict[str, Distribution]:
         return {"probability": dist.Beta(alpha, beta)}
 
     def distribution(self, probability: Tensor) -> Distribution:

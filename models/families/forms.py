@@ -14,16 +14,18 @@ from torch import Tensor
 from mixzoo.data.errors import InputError
 from mixzoo.data.table import Block, is_missing
 from mixzoo.models import newton
+from mixzoo.models.families import checks
 from mixzoo.models.kernel import Matrix, indicators
-from mixzoo.models.part import KernelForm, Natural, Statistics
+from mixzoo.models.part import EMPTY, KernelForm, Natural, Statistics
 from mixzoo.models.spaces import Parameters
 
 if TYPE_CHECKING:
     from mixzoo.models.families.base import Family
 
 _LEAST_LOG_PROBABILITY = -1e30
-_STEP_SIZES = (1.0, 0.25, 0.03)
 _FIRST_STEPS, _POOLED_STEPS = 4, 200
+_NEARLY = 0.02  # nats below the ceiling
+_LEAST_INFORMATION = 1e-11  # of one value about the log of a parameter
 
 
 class FamilyForm(KernelForm):
@@ -76,13 +78,13 @@ class Tabulated(FamilyForm):
         with torch.inference_mode(False):  # they take part in gradients
             self.values = family.tensor(np.concatenate(seen))  # [F]
             self.column = family.tensor(self._column).long()  # [F]
-        self._refuse_impossible_values()
+        if len(self.values) and not family.has_closed_forms:
+            self._refuse_impossible_values()
 
     def _refuse_impossible_values(self) -> None:
         family = self.family
-        support = family.distribution(**family.typical()).support
-        if support is not None and not bool((possible := support.check(self.values)).all()):
-            place = int(possible.int().argmin())
+        if (wrong := checks.impossible(family, self.values)).any():
+            place = int(wrong.int().argmax())
             name, value = family.columns[self._column[place]], self.values[place]
             raise InputError(
                 f"column {name!r} holds {value:g}, which the {family.name} family can't give; "
@@ -115,20 +117,21 @@ class Tabulated(FamilyForm):
         return Natural(log_probability.nan_to_num(least, -least, least).clamp(min=least))
 
     def maximize(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
-        scale = self.family.scale
+        unconstrained = self.family.unconstrained
         with torch.inference_mode(False), torch.enable_grad():
             sums = statistics.sums.detach().clone()
             sums = sums / (self.total(sums) + 1e-300)[..., self.column]
             if previous is not None:
-                return scale.constrained(self._improved(scale.free(previous).clone(), sums))
+                free = self._improved(unconstrained.free(previous).clone(), sums)
+                return unconstrained.constrained(free)
             free = self._pooled(sums.flatten(end_dim=-2).mean(0)).expand(*sums.shape[:-1], -1, -1)
             for _ in range(_FIRST_STEPS):
                 free = self._improved(free, sums)
-        return scale.constrained(free)
+        return unconstrained.constrained(free)
 
     def _pooled(self, sums: Tensor) -> Tensor:
         """The fit [D, W] of one component to everything, from which all others set out."""
-        free = sums.new_zeros(self.family.n_columns, self.family.scale.width)
+        free = sums.new_zeros(self.family.n_columns, self.family.unconstrained.width)
         for _ in range(_POOLED_STEPS):
             free, before = self._improved(free, sums), free
             if torch.allclose(free, before, rtol=1e-3, atol=1e-9):
@@ -137,22 +140,25 @@ class Tabulated(FamilyForm):
 
     def _improved(self, free: Tensor, sums: Tensor) -> Tensor:
         """The best of a few steps from ``free`` [..., D, W], and never a worse point."""
-        scale, at = self.family.scale, free.detach().requires_grad_()
+        unconstrained, at = self.family.unconstrained, free.detach().requires_grad_()
         table = self._capped_table(at)
         gradient = newton.gradient(table * sums, at)
         scores = newton.jacobian(table, at)  # [W, ..., F]
         # The scores' squares stand in for the Hessian where that says nothing, as at a kink.
         squares = self.total(sums * scores[:, None] * scores[None]).movedim((0, 1), (-2, -1))
         steps = [
-            newton.shortened(newton.uphill(gradient.detach(), curvature), scale.is_log)
+            newton.shortened(newton.uphill(gradient.detach(), curvature), unconstrained.is_log)
             for curvature in (newton.hessian(gradient, at), squares)
         ]
-        tried = torch.stack([free, *(free + size * step for step in steps for size in _STEP_SIZES)])
-        tried = scale.within_reach(tried.detach())
+        # A parameter whose best value is infinite stops before rounding errors pass for gains.
+        spent = unconstrained.is_unbounded_log & (squares.diagonal(0, -2, -1) < _LEAST_INFORMATION)
+        steps = [step.masked_fill(spent & (step * free > 0), 0.0) for step in steps]
+        moved = (free + size * step for step in steps for size in newton.STEP_SIZES)
+        tried = unconstrained.within_reach(torch.stack([free, *moved]).detach())
         return newton.best([tried], self.total(self._capped_table(tried) * sums))[0]
 
     def _capped_table(self, free: Tensor) -> Tensor:
-        table = self.natural(**self.family.scale.constrained(free)).eta
+        table = self.natural(**self.family.unconstrained.constrained(free)).eta
         return table if self._ceiling is None else table.minimum(self._ceiling)
 
     @cached_property
@@ -171,9 +177,16 @@ class Tabulated(FamilyForm):
     def advice(self, values: Block, responsibilities: Tensor, own: Parameters) -> dict[int, str]:
         if self._ceiling is None:
             return {}
-        used = responsibilities.sum(1, keepdim=True) > 0.5
-        held = self.total(((self.natural(**own).eta >= self._ceiling) & used).double()).any(0)
-        narrow = (
-            "has a cluster too narrow to measure; check for stray codes, or try fewer components"
-        )
-        return {d: narrow for d in held.nonzero()[:, 0].tolist() if len(self._seen[d]) > 1}
+        at_ceiling = self.total((self.natural(**own).eta > self._ceiling - _NEARLY).double()) > 0
+        return too_narrow(at_ceiling, values, responsibilities)
+
+
+def too_narrow(held: Tensor, values: Block, responsibilities: Tensor) -> dict[int, str]:
+    """Advice for the columns that vary, and in which a component with rows is ``held`` [K, D]."""
+    has_rows = responsibilities.sum(1, keepdim=True) > EMPTY
+    varied = np.fmax.reduce(values) > np.fmin.reduce(values)
+    return dict.fromkeys(
+        np.flatnonzero((held & has_rows).any(0).numpy() & varied).tolist(),
+        "has a cluster too narrow to measure, such as one on a single value, so its spread "
+        "is held at the floor; check for stray codes, or try fewer components",
+    )

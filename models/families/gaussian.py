@@ -22,6 +22,7 @@ from torch.distributions import Distribution, constraints
 
 from mixzoo.data.table import Block
 from mixzoo.models.families.base import ExponentialFamily, Summary
+from mixzoo.models.families.forms import too_narrow
 from mixzoo.models.kernel import Matrix
 from mixzoo.models.part import Natural, Statistics
 from mixzoo.models.spaces import Parameters
@@ -32,12 +33,13 @@ _LOG_TWO_PI = math.log(2 * math.pi)
 class Gaussian(ExponentialFamily):
     kind = "real"
     domains = {"mean": constraints.real, "variance": constraints.positive}
+    uncalibrated = {"mean": 0.0, "spread": 100.0, "scale": 0.01}
     # The data's median, twice its range, and the step between its values.
-    other_constants = {"centre": 0.0, "reach": 1e4, "resolution": 1e-3}
+    uncalibrated |= {"centre": 0.0, "reach": 1e4, "resolution": 1e-3}
     settable = ("resolution",)
 
     def prior(
-        self, mean: Any = 0.0, spread: Any = 100.0, shape: Any = 0.5, scale: Any = 0.01
+        self, mean: Any = None, spread: Any = None, shape: Any = 0.5, scale: Any = None
     ) -> dict[str, Distribution]:
         return {"mean": dist.Normal(mean, spread), "variance": dist.InverseGamma(shape, scale)}
 
@@ -98,10 +100,4 @@ class Gaussian(ExponentialFamily):
 
     def advice(self, values: Block, responsibilities: Tensor, own: Parameters) -> dict[int, str]:
         held = own["variance"] <= 1.01 * self.least_variance(own["mean"])
-        held = (held & (responsibilities.sum(1, keepdim=True) > 0.5)).any(0)
-        varied = np.fmax.reduce(values) > np.fmin.reduce(values)
-        return dict.fromkeys(
-            np.flatnonzero(held.numpy() & varied).tolist(),
-            "has a cluster too narrow to measure, such as one on a single value, so its variance "
-            "is held at the floor; check for stray codes, or try fewer components",
-        )
+        return too_narrow(held, values, responsibilities)

@@ -29,10 +29,11 @@ MIN_SIZE, MAX_SIZE = 1e-6, 1e9
 class NegativeBinomial(Family):
     kind = "count"
     domains = {"mean": constraints.positive, "size": constraints.positive}
+    uncalibrated = {"mean_median": 10.0}
 
     def prior(
         self,
-        mean_median: Any = 10.0,
+        mean_median: Any = None,
         mean_spread: Any = 5.0,
         size_median: Any = 5.0,
         size_spread: Any = 3.0,

@@ -34,11 +34,9 @@ _OVERDISPERSED = 1.5  # variance over mean, and by at least five standard errors
 class Poisson(ExponentialFamily):
     kind = "count"
     domains = {"rate": constraints.positive}
-    other_constants = {"largest": 1e6}
+    uncalibrated = {"rate": 1e-6, "largest": 1e6}
 
-    def prior(
-        self, shape: Tensor | float = 1.0, rate: Tensor | float = 1e-6
-    ) -> dict[str, Distribution]:
+    def prior(self, shape: Any = 1.0, rate: Any = None) -> dict[str, Distribution]:
         return {"rate": dist.Gamma(shape, rate)}
 
     def distribution(self, rate: Tensor) -> Distribution:

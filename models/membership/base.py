@@ -42,13 +42,6 @@ class Membership(Part, KernelForm):
     @abstractmethod
     def to(self, device: torch.device) -> Self: ...
 
-    @abstractmethod
-    def preference(self, shares: Tensor) -> Tensor | None:
-        """The log-prior [K, K] of each component (row) having each of these shares (column).
-
-        None if the prior treats all components alike.
-        """
-
     def responsibilities(self, log_joint: Tensor, counts: Tensor | None = None) -> Responsibilities:
         """The E-step, from ``log p(z = k, x)`` [..., K, N], which it overwrites."""
         top = log_joint.amax(-2, keepdim=True)

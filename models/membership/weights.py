@@ -46,13 +46,6 @@ class Weights(Membership):
     def project(self, weights: Tensor) -> Parameters:
         return {"weights": weights / weights.sum(-1, keepdim=True)}
 
-    def preference(self, shares: Tensor) -> Tensor | None:
-        prior = self.priors["weights"]
-        if not isinstance(prior, torch.distributions.Dirichlet):
-            return shares.new_zeros(len(shares), len(shares))
-        alike = bool((prior.concentration == prior.concentration[0]).all())
-        return None if alike else prior.concentration.outer(shares.clamp(min=1e-300).log())
-
     def to(self, device: torch.device) -> Self:
         return type(self)(self.n_components, self.priors["weights"], device)
 
@@ -63,7 +56,7 @@ class Weights(Membership):
             concentration = np.broadcast_to(np.asarray(given, dtype=np.float64), self.n_components)
         except (TypeError, ValueError):
             raise InputError(
-                "the prior of the weights must be one positive number, one for each of the "
-                f"{self.n_components} components, or a distribution"
+                "the prior of the weights must be one positive number, one for each component, or "
+                f"a distribution, and must suit every K that is fitted, here {self.n_components}"
             ) from None
         return dist.Dirichlet(self.tensor(concentration), validate_args=False)
