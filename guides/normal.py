@@ -75,14 +75,18 @@ class NormalGuide(Guide[P]):
 
     def _improved(self, loc: Tensor, scale: Tensor, statistics: Statistics) -> Parameters:
         """The best of a few steps towards the natural gradient's goal, and never a worse point."""
-        moves, shrink = self._moves(loc, scale, statistics)
-        steps = [(size, move) for move in moves for size in newton.STEP_SIZES]
-        locs = torch.stack([loc, *(loc + size * move for size, move in steps)])
-        locs = self.unconstrained.within_reach(locs)
-        scales = torch.stack([scale, *(scale * shrink**size for size, _ in steps)])
-        loc, scale = newton.best([locs, scales], self._elbo(locs, scales, statistics))
-        named = {"loc": self.unconstrained.split(loc), "scale": self.unconstrained.split(scale)}
-        return {f"{name}_{kind}": own[name] for kind, own in named.items() for name in own}
+
+        def halves(point: Tensor) -> tuple[Tensor, Tensor]:
+            loc, log_scale = point.tensor_split(2, -1)
+            return self.unconstrained.within_reach(loc), log_scale.exp()
+
+        elbo, steps = self._steps(loc, scale, statistics)
+        start = torch.cat([loc, scale.log()], -1)
+        found = newton.line_search(
+            start, elbo, steps, lambda at: self._elbo(*halves(at), statistics)
+        )
+        named = zip(("loc", "scale"), map(self.unconstrained.split, halves(found)), strict=True)
+        return {f"{name}_{kind}": own[name] for kind, own in named for name in own}
 
     def _first(self, statistics: Statistics, near: Parameters | None) -> tuple[Tensor, Tensor]:
         """The maximum likelihood or, if that is on a bound, a point off it that is better."""
@@ -93,14 +97,14 @@ class NormalGuide(Guide[P]):
             (loc,) = newton.best([locs], self._elbo(locs, scale.expand_as(locs), statistics))
         return loc, scale
 
-    def _moves(
+    def _steps(
         self, loc: Tensor, scale: Tensor, statistics: Statistics
-    ) -> tuple[list[Tensor], Tensor]:
-        """Steps [..., W] to try for the location, and the factor for the scale."""
+    ) -> tuple[Tensor, list[Tensor]]:
+        """The ELBO [...], and steps [..., 2W] to try for the location and the log of the scale."""
         with torch.enable_grad():
             at = loc.detach().requires_grad_(), scale.detach().requires_grad_()
-            elbo = self._elbo(*at, statistics).sum()
-            by_loc, by_scale = torch.autograd.grad(elbo, at, create_graph=self.is_coupled)
+            elbo = self._elbo(*at, statistics)
+            by_loc, by_scale = torch.autograd.grad(elbo.sum(), at, create_graph=self.is_coupled)
             # The entropy's share of the gradient is 1 / scale.
             precision = (1 / scale - by_scale.detach()) / scale
             precision = precision.nan_to_num().clamp(min=0.01 / scale**2)
@@ -108,7 +112,8 @@ class NormalGuide(Guide[P]):
             if self.is_coupled:  # where parameters trade off, one step at a time would zigzag
                 moves.append(newton.uphill(by_loc.detach(), newton.hessian(by_loc, at[0])))
         moves = [newton.shortened(move.nan_to_num(), self.unconstrained.is_log) for move in moves]
-        return moves, precision.rsqrt() / scale
+        shrink = (precision.rsqrt() / scale).log()
+        return elbo.detach(), [torch.cat([move, shrink], -1) for move in moves]
 
     @property
     def is_coupled(self) -> bool:

@@ -6,8 +6,9 @@ A pattern is a distinct row, a cell is one column of a pattern, and a cycle is t
 # Small and large data
 MANY_PATTERNS = 10_000  # past this there are many optima that differ only in a few rows
 SEARCH_ROWS = 200_000  # starts are compared on a sample this large, if the data is twice that
-SMALL_FOR_GPU = 100_000  # cells; launching kernels would take longer than the CPU does
 MOST_TABULATED = 1_000_000  # distinct values, for a family that has no closed forms
+MANY_TABULATED, TABULATED_SEARCH_ROWS = 10_000, 2000  # past so many of those, a smaller sample
+SMALL_FOR_GPU = 100_000  # cells; launching kernels would take longer than the CPU does
 
 # Stopping: the gain of a cycle, in nats
 LEAST_TOLERANCE, MOST_TOLERANCE = 1e-4, 0.5

@@ -41,6 +41,7 @@ def fit_svi(starts: Starts, settings: Settings, monitor: Monitor) -> Fit:
     relabel = priors_differ(model) and not starts.given
     with isolated(settings.seed, model.device):
         mean_field = MeanField(model, data.feature_map)
+        screen = partial(CAVI, MeanField(model, data.for_search.feature_map), data.for_search)
         loop = _run_noisy_svi if noisy else _run_svi
         run_svi = partial(loop, mean_field, data, settings, monitor)
         if settings.guide_start == "prior":
@@ -48,9 +49,8 @@ def fit_svi(starts: Starts, settings: Settings, monitor: Monitor) -> Fit:
             no_data = torch.full(shape, 1e-300, dtype=torch.float64, device=model.device)
             final = run_svi(mean_field.update(no_data))
         elif starts.n_first == 1 and not relabel:
-            final = run_svi(CAVI(mean_field, data.for_search).init(starts.draw(1)))
+            final = run_svi(screen().init(starts.draw(1)))
         else:
-            screen = partial(CAVI, mean_field, data.for_search)
             race = Race(starts, screen, until_converged(settings, data), monitor)
             race.run(f"SVI K={model.n_components}, screening starts", relabel)
             retraced = not noisy and settings.n_steps is None and _is_quick_to_retrace(race)

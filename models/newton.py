@@ -5,12 +5,12 @@ backward passes give every Hessian.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-STEP_SIZES = (1.0, 0.25, 0.03)  # the shares of a step that are tried
+_STEP_SIZES, _ROUNDING = (1.0, 0.25, 0.03), 1e-12
 _LONGEST_LOG_STEP = 2.0
 
 
@@ -62,3 +62,20 @@ def best(candidates: Sequence[Tensor], values: Tensor) -> list[Tensor]:
     """For each problem, the candidates [C, ..., W] at which ``values`` [C, ...] is highest."""
     place = values.nan_to_num(-math.inf).argmax(0, keepdim=True)[..., None]
     return [own.take_along_dim(place, dim=0)[0] for own in candidates]
+
+
+@torch.no_grad()
+def line_search(
+    start: Tensor, value: Tensor, steps: Sequence[Tensor], value_at: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """The best of ``start`` [..., W], whose objective is ``value``, and the steps from it.
+
+    Shorter steps are tried only while some problem has found none that doesn't lose.
+    """
+    points, values = start[None], value[None]
+    for size in _STEP_SIZES:
+        tried = torch.stack([start + size * step for step in steps])
+        points, values = torch.cat([points, tried]), torch.cat([values, value_at(tried)])
+        if (values[1:] >= value - _ROUNDING * value.abs()).any(0).all():
+            break
+    return best([points], values)[0]

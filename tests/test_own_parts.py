@@ -115,6 +115,15 @@ def test_the_interval_of_a_parameter_at_a_kink(method):
     assert [centre.sd, scale.sd] == pytest.approx([scale.estimate / 30] * 2, rel=0.02)
 
 
+@methods
+def test_starts_are_compared_on_a_sample_of_many_distinct_values(method, monkeypatch):
+    data = drawn(Gamma)
+    expected = fitted(Gamma, data, method).log_likelihood_
+    monkeypatch.setattr("mixzoo.inference.thresholds.MANY_TABULATED", 100)
+    monkeypatch.setattr("mixzoo.inference.thresholds.TABULATED_SEARCH_ROWS", 100)
+    assert fitted(Gamma, data, method).log_likelihood_ == pytest.approx(expected, abs=0.01)
+
+
 def test_em_reaches_the_maximum_that_scipy_finds():
     data = drawn(Geometric)
 

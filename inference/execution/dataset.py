@@ -117,13 +117,17 @@ class Dataset:
 
     @property
     def for_search(self) -> "Dataset":
-        """The rows on which starts are compared."""
+        """The rows on which starts are compared. They may have a feature map of their own."""
         return self._search_sample or self
 
     @cached_property
     def _search_sample(self) -> "Dataset | None":
         """None in place of itself, for a cycle would keep the batches alive after the fit."""
-        sample = self.sample(thresholds.SEARCH_ROWS)
+        whole = self.feature_map
+        costly = sum(whole.n_tabulated.values()) > thresholds.MANY_TABULATED
+        sample = self.sample(thresholds.TABULATED_SEARCH_ROWS if costly else thresholds.SEARCH_ROWS)
+        if sample is not self and costly:  # its table holds only its own values
+            sample.feature_map = FeatureMap(whole.membership, whole.families, sample.patterns)
         return None if sample is self else sample
 
 

@@ -38,7 +38,7 @@ class Starts:
         else:
             sample = data.for_search
             work = sample.n_cells + thresholds.CELLS_PER_PATTERN * sample.patterns.n_patterns
-            work += thresholds.CELLS_PER_TABULATED * sum(data.feature_map.n_tabulated.values())
+            work += thresholds.CELLS_PER_TABULATED * sum(sample.feature_map.n_tabulated.values())
             work *= model.n_components
             plans = (plan for most, *plan in thresholds.AUTO_STARTS if work < most)
             self.n_first, self.cap = map(int, next(plans))
@@ -61,7 +61,7 @@ class Starts:
     def _spare_component(self, parameters: Parameters) -> int | None:
         """A component that the likelihood can do without."""
         size, sample = self.model.n_components, self.data.for_search
-        feature_map = self.data.feature_map
+        feature_map = sample.feature_map
         if size > thresholds.MOST_COMPONENTS_TO_REPAIR:
             return None
         # Copy k lacks component k, and the last keeps them all. Each gets one EM step.

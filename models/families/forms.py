@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _LEAST_LOG_PROBABILITY = -1e30
 _FIRST_STEPS, _POOLED_STEPS = 4, 200
+_LONGEST_RUN = 256
 _NEARLY = 0.02  # nats below the ceiling
 _LEAST_INFORMATION = 1e-11  # of one value about the log of a parameter
 
@@ -107,12 +108,31 @@ class Tabulated(FamilyForm):
         totals = of_features.new_zeros((*of_features.shape[:-1], self.family.n_columns))
         return totals.index_add(-1, self.column, of_features)
 
+    @cached_property
+    @torch.inference_mode(False)
+    def _runs(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The values in runs [R, V], the column of each run [R], and each value's place [F].
+
+        A run shares its parameters, so what depends on them alone is computed only once for it.
+        """
+        sizes = np.array([len(seen) for seen in self._seen])
+        width = int(np.clip(np.median(sizes), 1, _LONGEST_RUN))
+        n_runs = -(-sizes // width)
+        shift = width * (n_runs.cumsum() - n_runs) - self._first  # [D]
+        places = np.arange(self.n_features) + shift.repeat(sizes)
+        padded = np.searchsorted(places, np.arange(width * n_runs.sum()), side="right") - 1
+        runs = self.values[self.family.tensor(padded).long()].view(-1, width)
+        column = np.arange(len(sizes)).repeat(n_runs)
+        return runs, self.family.tensor(column).long(), self.family.tensor(places).long()
+
     def natural(self, *args: Any, **parameters: Any) -> Natural:
-        by_value = {
-            name: value.index_select(-1 - len(self.family.priors[name].event_shape), self.column)
-            for name, value in parameters.items()
-        }
-        log_probability = self.family.distribution(**by_value).log_prob(self.values)
+        runs, column, places = self._runs
+        by_run = {}
+        for name, value in parameters.items():
+            axis = -1 - len(self.family.priors[name].event_shape)
+            by_run[name] = value.index_select(axis, column).unsqueeze(axis)  # [..., R, 1]
+        log_probability = self.family.distribution(**by_run).log_prob(runs).flatten(-2)
+        log_probability = log_probability.index_select(-1, places)
         least = _LEAST_LOG_PROBABILITY
         return Natural(log_probability.nan_to_num(least, -least, least).clamp(min=least))
 
@@ -153,9 +173,12 @@ class Tabulated(FamilyForm):
         # A parameter whose best value is infinite stops before rounding errors pass for gains.
         spent = unconstrained.is_unbounded_log & (squares.diagonal(0, -2, -1) < _LEAST_INFORMATION)
         steps = [step.masked_fill(spent & (step * free > 0), 0.0) for step in steps]
-        moved = (free + size * step for step in steps for size in newton.STEP_SIZES)
-        tried = unconstrained.within_reach(torch.stack([free, *moved]).detach())
-        return newton.best([tried], self.total(self._capped_table(tried) * sums))[0]
+
+        def fit_at(points: Tensor) -> Tensor:
+            return self.total(self._capped_table(unconstrained.within_reach(points)) * sums)
+
+        found = newton.line_search(free, self.total(table * sums), steps, fit_at)
+        return unconstrained.within_reach(found)
 
     def _capped_table(self, free: Tensor) -> Tensor:
         table = self.natural(**self.family.unconstrained.constrained(free)).eta
