@@ -12,6 +12,7 @@ import warnings
 from pathlib import Path
 from statistics import median
 
+import numpy as np
 import pandas as pd
 import workloads
 
@@ -66,6 +67,40 @@ def commands():
         print(f"| {title} | {seconds:.2f} | {peak:,.0f} |", flush=True)
 
 
+def own_families():
+    """Default fits of families that have only a prior and a distribution."""
+    import pyro.distributions as dist
+
+    from mixzoo import Mixture
+    from mixzoo.models import Family
+
+    class Geometric(Family):
+        def prior(self):
+            return {"p": dist.Beta(1.0, 1.0)}
+
+        def distribution(self, p):
+            return dist.Geometric(p)
+
+    class Gamma(Family):
+        def prior(self):
+            return {"shape": dist.LogNormal(0.0, 5.0), "rate": dist.LogNormal(0.0, 5.0)}
+
+        def distribution(self, shape, rate):
+            return dist.Gamma(shape, rate)
+
+    def fit(family, x):
+        return lambda: timed(lambda: Mixture(family, 3, random_state=0, progress=False).fit(x))
+
+    rng = np.random.default_rng(0)
+    z = workloads.clusters(rng, 200_000, 3)
+    failures = rng.geometric(rng.uniform(0.05, 0.7, (3, 10))[z]) - 1
+    amounts = rng.gamma(rng.uniform(2, 12, (3, 3))[z], rng.uniform(0.5, 3, (3, 3))[z])
+    return {
+        "SVI, own geometric family: 200,000 x 10, K=3": fit(Geometric, failures),
+        "SVI, own gamma family: 20,000 x 3, K=3": fit(Gamma, amounts[:20_000]),
+    }
+
+
 def calls():
     from mixzoo import Mixture, select
     from mixzoo.data.source import Source
@@ -93,7 +128,7 @@ def calls():
             lambda: select(gss82, [2, 3], **test)
         ),
     }
-    for title, call in work.items():
+    for title, call in (work | own_families()).items():
         print(f"| {title} | {median(call() for _ in range(3)):.2f} | |", flush=True)
 
 
