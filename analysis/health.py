@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from mixzoo.analysis import thresholds
+from mixzoo.data.errors import first_few
 from mixzoo.inference.result import Fit
 from mixzoo.inference.settings import Method, Settings
 from mixzoo.models.mixture import MixtureModel
@@ -26,6 +27,15 @@ class NotConverged(FitWarning):
     def after(cls, n_steps: int) -> "NotConverged":
         return cls(f"It did not converge in {n_steps:,} steps; raise max_steps.")
 
+    @classmethod
+    def of(cls, fit: Fit) -> "NotConverged":
+        if fit.mixing is None:
+            return cls.after(fit.n_steps)
+        return cls(
+            f"The chains did not mix in {fit.n_steps:,} steps (R-hat {fit.r_hat:.3f}, ESS "
+            f"{fit.ess:,.0f}); raise max_steps. Chains mix slowly if K is more than the data holds."
+        )
+
 
 class LoneOptimum(FitWarning):
     """Only one start found the best optimum."""
@@ -35,23 +45,24 @@ def diagnosed(fit: Fit, settings: Settings) -> Fit:
     """The fit with its warnings."""
     warnings: list[Warning] = []
     if not fit.converged and settings.n_steps is None:
-        warnings.append(NotConverged.after(fit.n_steps))
+        warnings.append(NotConverged.of(fit))
     if fit.n_best == 1 < fit.n_starts and settings.n_steps is None:
         warnings.append(
             LoneOptimum(
                 f"The best optimum was found by only 1 of {fit.n_starts} starts, so a better one "
-                "may exist; raise n_init, or use fewer components."
+                f"may exist; try another seed, or an n_init above {fit.n_starts}."
             )
         )
     n_cells = math.inf if fit.n_components == 1 else fit.n_rows * len(fit.schema.columns)
-    if fit.n_parameters > (most := min(n_outcomes(fit) - 1, n_cells)):
+    is_cap = fit.model.membership.leaves_empty and fit.method != "em"  # K is only the most
+    if not is_cap and fit.n_parameters > (most := min(n_outcomes(fit) - 1, n_cells)):
         warnings.append(
             FitWarning(
                 f"The model has {fit.n_parameters:,} parameters and the data can identify at most "
                 f"{most:,.0f}, so other estimates fit equally well; use fewer components."
             )
         )
-    return replace(fit, warnings=(*warnings, *map(FitWarning, _look_at_rows(fit))))
+    return replace(fit, warnings=(*warnings, *map(FitWarning, _look_at_rows(fit, is_cap))))
 
 
 def unused_prior(
@@ -62,7 +73,8 @@ def unused_prior(
     for name in sorted(prior.keys() - {part.name for part in model.parts}):
         found.append(FitWarning(f"No column has the {name} family, so its prior is not used."))
     of_families = any(set(prior.get(own.name, ())) - set(own.settable) for own in model.families)
-    if "svi" not in methods and (of_families or model.membership.name in prior):
+    of_weights = model.membership.name in prior or model.membership.leaves_empty
+    if set(methods) == {"em"} and (of_families or of_weights):
         text = "EM finds the maximum likelihood, so the prior shapes only its intervals."
         found.append(FitWarning(text))
     return found
@@ -79,7 +91,7 @@ def n_outcomes(fit: Fit) -> float:
     return round(math.exp(sum(logs))) if sum(logs) < 30 else math.inf
 
 
-def _look_at_rows(fit: Fit) -> Iterator[str]:
+def _look_at_rows(fit: Fit, is_cap: bool) -> Iterator[str]:
     size = thresholds.CHECKED_CELLS // max(len(fit.schema.columns), fit.n_components)
     batch = fit.model.encode(
         fit.training_data().sample(int(np.clip(size, *thresholds.CHECKED_ROWS)))
@@ -87,13 +99,19 @@ def _look_at_rows(fit: Fit) -> Iterator[str]:
     responsibilities = batch.responsibilities(fit.parameters, batch.counts).values  # [K, N]
 
     empty = torch.tensor(fit.sizes, device="cpu") < EMPTY
-    if empty.any():
-        names = ", ".join(map(str, empty.nonzero()[:, 0].tolist()))
-        yield f"No row belongs to component {names}; use fewer components."
+    if is_cap and fit.method == "svi" and not empty.any():
+        yield "Stick-breaking uses every component, and may want more; raise n_components."
+    elif not is_cap and empty.any():
+        names = first_few(map(str, empty.nonzero()[:, 0].tolist()), 12)
+        cause = "" if fit.method == "em" else ", for no further cluster outweighs its prior"
+        yield (
+            f"No row belongs to component {names}{cause}; let n_components be auto to see how "
+            "many clusters the data holds."
+        )
 
     # Two components are one if their log-likelihood ratio hardly varies over their own rows.
     scores = batch.log_joint(fit.parameters)
-    for k in range(1, fit.n_components):
+    for k in range(1, 1 if is_cap else fit.n_components):
         weights = responsibilities[:k] + responsibilities[k]
         weights = weights / weights.sum(1, keepdim=True)
         ratio = (scores[:k] - scores[k]).clamp(-1e3, 1e3)

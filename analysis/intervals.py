@@ -1,45 +1,48 @@
-"""Standard deviations and 95% intervals that allow for the overlap of clusters.
+"""Standard deviations and 95% intervals: from a normal approximation, or else from the sampler.
 
-A mean-field guide acts as if each row's cluster were known, and is too sure. Here the posterior is
-approximated at its mode by a normal on the logit or log scale, with the observed information.
-
-On that scale the prior keeps the mode off the boundary, so an estimate of 0 still gets an interval.
-The mode is reached from the fit itself, so components never swap labels.
+The approximation takes a moment, and is right when the clusters are sharp. When the rows leave the
+weights in doubt, the posterior is skewed and has long ridges, which only draws can follow.
 """
 
-import math
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
-from torch import Tensor
-from torch.distributions import constraints
 
 from mixzoo.analysis import thresholds
-from mixzoo.analysis.information import standard_deviations
+from mixzoo.analysis.health import FitWarning
+from mixzoo.analysis.normal_intervals import normal_intervals
 from mixzoo.data.errors import InputError
-from mixzoo.guides.mean_field import MeanField
-from mixzoo.inference.algorithms.ascent import Stopping, ascend
-from mixzoo.inference.algorithms.base import Step
-from mixzoo.inference.algorithms.cavi import CAVI
 from mixzoo.inference.assignment import Scorer
 from mixzoo.inference.execution.dataset import Dataset
-from mixzoo.inference.execution.runtime import isolated
+from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.result import SHARES, Fit
-from mixzoo.models.spaces import Parameters, limits, stacked, unstacked
-
-_Z = 1.959963984540054  # of a 95% interval
+from mixzoo.inference.sampling.chains import Goal, n_chains_for, sample, sweep_work
+from mixzoo.inference.sampling.mcmc import intervals_from
+from mixzoo.inference.sampling.relabelling import numbered_as
+from mixzoo.models.spaces import Parameters
 
 
 def is_routine(fit: Fit) -> bool:
     """Whether intervals take no more than a few seconds."""
     work = fit.training_data().n_patterns * max(fit.n_parameters, 100) ** 2
-    return (
+    return fit.intervals is not None or (
         fit.n_parameters <= thresholds.ROUTINE_PARAMETERS
         and work <= thresholds.ROUTINE_INTERVAL_WORK
     )
 
 
-def with_intervals(fit: Fit) -> Fit:
+def all_with_intervals(fits: Sequence[Fit], monitor: Monitor) -> list[Fit]:
+    """For fits of one model by several methods. They have one posterior, so they share draws."""
+    done = {fit: fit for fit in fits if fit.intervals is not None}
+    for fit in fits:
+        sampled = next((own for own in done.values() if own.interval_ess is not None), None)
+        done[fit] = with_intervals(fit, monitor, sampled)
+    return [done[fit] for fit in fits]
+
+
+def with_intervals(fit: Fit, monitor: Monitor | None = None, sampled: Fit | None = None) -> Fit:
+    """``sampled`` is a fit of the same model whose intervals came from the sampler."""
     if fit.intervals is not None:
         return fit
     if fit.n_parameters > thresholds.MOST_PARAMETERS:
@@ -49,78 +52,62 @@ def with_intervals(fit: Fit) -> Fit:
         )
     scorer, patterns = Scorer(fit), fit.training_data()
     model = scorer.model
-    with isolated(device=scorer.device):
-        data = Dataset(model.feature_map(patterns), patterns)
-        mode, power = _mode(fit, MeanField(model, data.feature_map), data, scorer.parameters)
-        sds = standard_deviations(model, data, mode, power)
-        ends = {SHARES: limits(constraints.simplex)}
-        for family in model.families:
-            ends |= {family.prefix + n: limits(own) for n, own in family.prior_supports.items()}
-        estimate, mode = ({**own, SHARES: model.shares(own)} for own in (scorer.parameters, mode))
-        intervals = {
-            name: _interval(estimate[name], mode[name], sds[name], *map(float, ends[name]))
-            for name in ends
-        }
-    # EM can go where the prior can't, and the posterior then says nothing about its estimates.
-    if any(((estimate[n] < low) | (estimate[n] > high)).any() for n, (low, high) in ends.items()):
-        intervals = {name: torch.full_like(own, math.nan) for name, own in intervals.items()}
-    return replace(fit, intervals=intervals)
+    data = Dataset(model.feature_map(patterns), patterns, max_components=fit.n_components)
+    intervals, follows_prior = normal_intervals(fit, model, data, scorer.parameters)
+    # The sampler always follows the prior, and EM's estimates may lie far from it.
+    if not follows_prior or _can_be_trusted(fit, intervals):
+        return replace(fit, intervals=intervals)
+    if sampled is not None and (shared := _from_draws_of(sampled, fit, data, scorer.parameters)):
+        return replace(fit, intervals=shared, interval_ess=sampled.interval_ess)
+
+    n_chains = n_chains_for(model, data)
+    affordable = int(thresholds.INTERVAL_WORK // (n_chains * sweep_work(model, data)))
+    if affordable < thresholds.FEWEST_INTERVAL_STEPS:
+        return replace(fit, intervals=intervals, warnings=(*fit.warnings, FitWarning(_UNSAMPLED)))
+    n_steps = min(affordable, thresholds.MOST_INTERVAL_STEPS)
+    goal = Goal(n_steps, thresholds.INTERVAL_R_HAT, thresholds.INTERVAL_ESS)
+    chains, mixing, _ = sample(
+        model, data, scorer.parameters, n_chains, goal, 0, monitor or Monitor()
+    )
+    draws, ess = model.space.unflatten(chains.draws.cpu()), float(mixing.ess.min())
+    doubts = [FitWarning(_UNMIXED.format(ess))] if ess < thresholds.FEWEST_EFFECTIVE_DRAWS else []
+    intervals = intervals_from(fit.model, draws, fit.parameters)
+    fit.cache["draws"] = draws
+    return replace(fit, intervals=intervals, interval_ess=ess, warnings=(*fit.warnings, *doubts))
 
 
-def _mode(
-    fit: Fit, mean_field: MeanField, data: Dataset, estimate: Parameters
-) -> tuple[Parameters, float]:
-    """The posterior's mode, and the power of the prior under which it is that."""
-    for power in thresholds.EM_PRIOR_POWERS if fit.method == "em" else (1.0,):
-        mode = _PosteriorMode(mean_field, data, power=power).find(estimate)
-        at_mode = data.e_step(data.feature_map.coefficients(stacked(mode))).log_likelihood
-        # For EM the prior only keeps the mode off the boundary, at under a nat for each parameter.
-        if fit.log_likelihood - float(at_mode) < fit.n_parameters + 1:
-            break
-    return mode, power
+_UNSAMPLED = (
+    "The clusters overlap and the data is too large to sample unasked, so the intervals may be too "
+    "narrow; the method mcmc gives exact ones."
+)
+_UNMIXED = (
+    "Some intervals rest on only {:.0f} effective draws and may be too narrow; the method mcmc "
+    "samples for longer."
+)
 
 
-@dataclass
-class _PosteriorMode(CAVI):
-    """EM for the log-posterior on the unconstrained scale, with the prior raised to ``power``.
-
-    Its M-step is the guide's: on that scale, a conjugate posterior's mode is its mean.
-    """
-
-    power: float = 1.0
-
-    def step(self, state: Parameters, starts: Tensor | None = None) -> Step:
-        parameters = self.estimate(state)
-        value, statistics = self.data.e_step(self.data.feature_map.coefficients(parameters))
-        for part in self.mean_field.model.parts:
-            log_prior = part.prior_unconstrained.log_prior(
-                part.prior_unconstrained.free(part.own(parameters))
-            )
-            value = value + self.power * log_prior.reshape(len(value), -1).sum(-1)
-        return Step(value, self.mean_field.update(statistics / self.power, state), {})
-
-    def find(self, estimate: Parameters) -> Parameters:
-        statistics = self.data.e_step(
-            self.data.feature_map.coefficients(stacked(estimate))
-        ).statistics
-        start = self.mean_field.start(statistics / self.power, stacked(estimate))
-        by_size = thresholds.MODE_TOLERANCE_PER_PATTERN * self.data.patterns.n_patterns
-        stopping = Stopping(
-            max(thresholds.MODE_TOLERANCE, by_size), thresholds.MODE_STEPS, record=False
-        )
-        return unstacked(self.estimate(ascend(self, start, stopping).states))
+def _from_draws_of(
+    sampled: Fit, fit: Fit, data: Dataset, estimate: Parameters
+) -> Parameters | None:
+    """None if the two fits are at different optima, which the chains may not have bridged."""
+    if (draws := sampled.draws or sampled.cache.get("draws")) is None:
+        return None
+    intervals = intervals_from(fit.model, numbered_as(estimate, draws, data), fit.parameters)
+    on_an_end = torch.cat(
+        [(own[1:] == fit.parameters[name]).any(0).flatten() for name, own in intervals.items()]
+    )
+    return intervals if on_an_end.double().mean() <= thresholds.MOST_OUTSIDE else None
 
 
-def _interval(estimate: Tensor, mode: Tensor, sd: Tensor, low: float, high: float) -> Tensor:
-    """[3, ...]: the SD, and an interval that is symmetric on the logit or log scale."""
-    reach = _Z * torch.stack([-sd, sd])
-    if math.isfinite(high - low):
-        inside = ((mode - low) / (high - low)).clamp(1e-15, 1 - 1e-15)
-        logits = inside.logit() + reach / ((high - low) * inside * (1 - inside))
-        ends, sd = low + (high - low) * logits.sigmoid(), sd.clamp(max=(high - low) / 2)
-    elif math.isfinite(bound := low if math.isfinite(low) else high):
-        ends = bound + (mode - bound) * (reach / (mode - bound)).clamp(max=200).exp()
-    else:
-        ends = mode + reach
-    # An estimate on the boundary, where the mode never is, belongs to its own interval.
-    return torch.stack([sd, ends[0].minimum(estimate), ends[1].maximum(estimate)]).cpu()
+def _can_be_trusted(fit: Fit, intervals: Parameters) -> bool:
+    """Whether each cluster has enough rows, and not knowing which they are blurs it but little."""
+    shares, sd = fit.model.shares(fit.parameters), intervals[SHARES][0]
+    if fit.n_components == 1:
+        return fit.n_rows >= thresholds.FEWEST_NORMAL_ROWS
+    spread = shares * (1 - shares)
+    # The variance of each weight's logit, beyond what counting known members would leave.
+    blur = (sd**2 - spread / fit.n_rows) / spread**2
+    sharp = (blur < thresholds.MOST_BLUR**2) & (
+        shares * fit.n_rows >= thresholds.FEWEST_NORMAL_ROWS
+    )
+    return bool(torch.all(sharp))

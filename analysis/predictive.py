@@ -18,7 +18,7 @@ from mixzoo.models.spaces import Parameters
 
 
 def posterior_of(fit: Fit) -> Parameters:
-    """The guide's parameters or, after EM, those that its responsibilities imply."""
+    """The guide's parameters or, after EM or MCMC, those that its responsibilities imply."""
     if fit.posterior is not None:
         return fit.posterior
     batch = sample_rows(fit)
@@ -31,7 +31,7 @@ def posterior_of(fit: Fit) -> Parameters:
 def predictive_check(fit: Fit) -> pd.DataFrame:
     """Each statistic with its central 95% over the replicates, the most surprising first.
 
-    Each replicate has its own draw of the parameters from the guide, and the data's missing cells.
+    Each replicate has its own draw of the parameters, and the data's missing cells.
     """
     patterns, rng = fit.training_data(), np.random.default_rng(0)
     if patterns.n_rows <= REPLICATED_ROWS:
@@ -63,19 +63,32 @@ def predictive_check(fit: Fit) -> pd.DataFrame:
 
 def _replicate(fit: Fit, places: list[tuple[int, int]], n_rows: int) -> NDArray[np.float64]:
     """[replicates, columns, rows]"""
-    (of_z, own), *of_cells = MeanField(fit.model).by_part(posterior_of(fit))
+    shares, of_columns = _parameter_draws(fit, places)
+    z = torch.multinomial(shares, n_rows, replacement=True)
+    replicate, drawn = torch.arange(REPLICATES, device="cpu")[:, None], []
+    for (block, _), parameters in zip(places, of_columns, strict=True):
+        chosen = {name: value[replicate, z] for name, value in parameters.items()}
+        drawn.append(fit.model.families[block].distribution(**chosen).sample().double())
+    return torch.stack(drawn, dim=1).numpy()
 
-    def draw(guide: Guide[Any], variational: Parameters) -> dict[str, Tensor]:
+
+def _parameter_draws(fit: Fit, places: list[tuple[int, int]]) -> tuple[Tensor, list[Parameters]]:
+    """The shares and each column's parameters [R, K, ...], from the sampler or else the guide."""
+    model = fit.model
+    if fit.draws is not None:
+        pooled = {name: own.flatten(end_dim=1) for name, own in fit.draws.items()}
+        some = torch.randint(len(model.shares(pooled)), (REPLICATES,), device="cpu")
+        of_blocks = [family.own(pooled) for family in model.families]
+        of_columns = [{n: x[some, :, d] for n, x in of_blocks[b].items()} for b, d in places]
+        return model.shares(pooled)[some], list(of_columns)
+
+    def draw(guide: Guide[Any], variational: Parameters) -> Parameters:
         return {name: q.sample((REPLICATES,)) for name, q in guide.posterior(**variational).items()}
 
-    z = torch.multinomial(of_z.part.shares(**draw(of_z, own)), n_rows, replacement=True)
-    replicate, drawn = torch.arange(REPLICATES, device="cpu")[:, None], []
-    for block, d in places:
-        guide, own = of_cells[block]
-        parameters = draw(guide, {name: value[:, d] for name, value in own.items()})  # [R, K]
-        chosen = {name: value[replicate, z] for name, value in parameters.items()}
-        drawn.append(guide.part.distribution(**chosen).sample().double())
-    return torch.stack(drawn, dim=1).numpy()
+    (of_z, own), *of_cells = MeanField(model).by_part(posterior_of(fit))
+    return model.membership.shares(**draw(of_z, own)), [
+        draw(of_cells[b][0], {n: x[:, d] for n, x in of_cells[b][1].items()}) for b, d in places
+    ]
 
 
 def _statistics(

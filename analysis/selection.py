@@ -1,6 +1,6 @@
 """Fit a range of K, and choose among them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -8,16 +8,12 @@ import pandas as pd
 
 from mixzoo.analysis import thresholds
 from mixzoo.analysis.criteria import fit_statistics
-from mixzoo.analysis.health import FitWarning, diagnosed, in_doubt
+from mixzoo.analysis.fitter import Fitter
+from mixzoo.analysis.health import FitWarning, in_doubt
 from mixzoo.analysis.resampling import Resampler
 from mixzoo.data.errors import InputError
-from mixzoo.data.schema import Schema
-from mixzoo.inference.execution.dataset import Dataset
-from mixzoo.inference.execution.monitor import Monitor
-from mixzoo.inference.fitting import fit
 from mixzoo.inference.result import Fit
-from mixzoo.inference.settings import Criterion, Method, SelectionOptions, Settings
-from mixzoo.models.mixture import MixtureModel
+from mixzoo.inference.settings import METHODS, Criterion, Method, SelectionOptions
 
 
 @dataclass(frozen=True)
@@ -26,17 +22,20 @@ class Sweep:
     table: pd.DataFrame  # one row for each K, at the maximum likelihood if there are several
     criterion: Criterion
     selected: int
+    is_auto: bool = False  # so the other K are only its neighbours, and were searched briefly
 
     @property
     def warnings(self) -> list[Warning]:
         """What bears on the selected model, or on the choice of it."""
         found: list[Warning] = []
         sizes, chosen = self.table.index, self.chosen
-        if len(sizes) > 1 and (self.selected == sizes[-1] or self.selected == sizes[0] > 1):
+        at_edge = self.selected == sizes[-1] or self.selected == sizes[0] > 1
+        if len(sizes) > 1 and at_edge and not self.is_auto:
             side = "more" if self.selected == sizes[-1] else "fewer"
             found.append(
                 FitWarning(
-                    f"K={self.selected} is at the edge of the range; try {side} components too."
+                    f"K={self.selected} is at the edge of the range; try {side} components too, "
+                    "or let n_components be auto."
                 )
             )
         said: dict[tuple[type[Warning], str], list[str]] = {}
@@ -46,7 +45,8 @@ class Sweep:
         for (category, text), by in said.items():
             found.append(category(text if len(by) == len(chosen) else f"{by[0]}: {text}"))
         others = [one for one in self.fits if one not in chosen and one.method == chosen[0].method]
-        if doubted := [str(one.n_components) for one in others if in_doubt(one)]:
+        doubted = [str(one.n_components) for one in others if in_doubt(one)]
+        if doubted and not self.is_auto:
             found.append(
                 FitWarning(
                     f"At K={', '.join(doubted)} the best optimum was found only once or not "
@@ -64,47 +64,44 @@ class Sweep:
     def chosen(self) -> list[Fit]:
         """The fits at the selected K, with EM first."""
         own = [fit for fit in self.fits if fit.n_components == self.selected]
-        return sorted(own, key=lambda fit: fit.method)
+        return sorted(own, key=lambda fit: METHODS.index(fit.method))
 
 
 def sweep(
-    models: Mapping[int, MixtureModel],
-    schema: Schema,
-    data: Dataset,
-    methods: Sequence[Method],
-    settings: Settings,
-    options: SelectionOptions,
-    monitor: Monitor,
+    fitter: Fitter, auto: bool, methods: Sequence[Method], options: SelectionOptions
 ) -> Sweep:
-    sizes, criterion = sorted(models), options.criterion
+    """Over the fitter's models or, with ``auto``, over the likeliest K and its neighbours."""
+    criterion, methods = options.criterion, list(dict.fromkeys(methods))
     folds = options.folds or (thresholds.DEFAULT_FOLDS if criterion == "held_out" else None)
     if criterion == "elbo" and "svi" not in methods:
         raise InputError("the criterion elbo needs svi among the methods")
-    if options.bootstrap and len(sizes) == 1:
+    if options.bootstrap and len(fitter.models) == 1 and not auto:
         raise InputError("the bootstrap compares numbers of components; give several, as in -k 2-3")
+    resampler = None
+    if folds or options.bootstrap:
+        resampler = Resampler(fitter.data, fitter.settings, options.n_starts, fitter.monitor)
+    found = fitter.find_size(criterion) if auto else None
+    sizes = sorted(fitter.models)
     # Criteria are defined at the maximum likelihood, so a choice needs EM even if unasked.
-    base: Method = "em" if "em" in methods or len(sizes) > 1 else "svi"
-    resampler = (
-        Resampler(data, settings, options.n_starts, monitor) if folds or options.bootstrap else None
-    )
-    fits = {
-        (k, method): diagnosed(fit(method, models[k], schema, data, settings, monitor), settings)
-        for k in sizes
-        for method in dict.fromkeys([*methods, base])
-    }
+    base: Method = "em" if len(sizes) > 1 else min(methods, key=METHODS.index)
+    svi_sizes = [] if "svi" not in methods else [found] if found else sizes
 
-    table = pd.DataFrame([fit_statistics(fits[k, base]) for k in sizes]).set_index("n_components")
-    table = table.drop(columns="method").astype({"elbo": float, "relative_entropy": float})
-    if "svi" in methods:
-        table["elbo"] = pd.Series({k: fits[k, "svi"].elbo for k in sizes})
+    table = pd.DataFrame([fit_statistics(fitter.fit(base, k)) for k in sizes])
+    table = table.set_index("n_components").drop(columns="method")
+    table["elbo"] = pd.Series({k: fitter.fit("svi", k).elbo for k in svi_sizes})
+    table = table.astype({"elbo": float, "relative_entropy": float})
     if resampler and folds:
-        table["held_out"] = [resampler.held_out_log_likelihood(models[k], folds) for k in sizes]
+        scores = [resampler.held_out_log_likelihood(fitter.models[k], folds) for k in sizes]
+        table["held_out"] = scores
     if resampler and options.bootstrap:
         tests = {
-            k: resampler.bootstrap_p(fits[j, "em"], fits[k, "em"], options.bootstrap)
+            k: resampler.bootstrap_p(fitter.fit("em", j), fitter.fit("em", k), options.bootstrap)
             for j, k in pairwise(sizes)
         }
         table["bootstrap_p"] = pd.Series(tests)
     costs = -table[criterion] if criterion in ("elbo", "held_out") else table[criterion]
-    asked = [fits[k, method] for k in sizes for method in dict.fromkeys(methods)]
-    return Sweep(asked, table, criterion, sizes[int(costs.argmin())])
+    selected = found or sizes[int(costs.argmin())]
+    # With too many components a sampler mixes slowly, and no criterion needs it.
+    sizes_of = {"em": sizes, "svi": svi_sizes, "mcmc": [selected]}
+    asked = [fitter.fit(own, k) for k in sizes for own in methods if k in sizes_of[own]]
+    return Sweep(asked, table, criterion, selected, auto)

@@ -7,6 +7,13 @@ ROUTINE_PARAMETERS, ROUTINE_INTERVAL_WORK = 1_500, 2e10  # up to here they take 
 EM_PRIOR_POWERS = (0.5, 5e-3, 5e-5, 5e-7)
 CERTAIN = 1e-9  # a row this sure of its cluster hides nothing
 MODE_TOLERANCE, MODE_TOLERANCE_PER_PATTERN, MODE_STEPS = 1e-5, 1e-7, 1000
+# The normal approximation is trusted while overlap adds no more than this SD to a weight's logit
+MOST_BLUR, FEWEST_NORMAL_ROWS = 0.25, 20  # and each cluster has so many rows
+INTERVAL_R_HAT, INTERVAL_ESS = 1.05, 200  # the sampler's goal where it only gives the intervals
+MOST_OUTSIDE = 0.25  # of a fit's estimates, outside the draws of another fit that it may share
+INTERVAL_WORK = 4e9  # cells x components x chains x steps, which is about half a minute
+FEWEST_INTERVAL_STEPS, MOST_INTERVAL_STEPS, FEWEST_EFFECTIVE_DRAWS = 100, 2000, 50
+MOST_LOG_LIKELIHOODS, MOST_ARVIZ_ROWS = 100_000_000, 100_000  # the first is draws x rows
 
 # Checks of fit
 MOST_PATTERNS_PER_ROW = 2  # that are possible, for G² and X²
@@ -20,6 +27,7 @@ CHECKED_CELLS, CHECKED_ROWS = 200_000, (200, 5000)  # the sample that warnings a
 
 # Choosing K
 DEFAULT_FOLDS = 5
+NEIGHBOUR_STARTS = 2  # random ones, at the K on each side of the one that "auto" found
 MOST_RESAMPLED_ROWS = 1_000_000
 REFIT_TOLERANCE = 1e-3  # nats; far below what could move a p-value
 SHARED_ROWS_SLACK = 200  # rows past twice a replicate's own, up to which replicates share a batch

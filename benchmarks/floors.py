@@ -16,7 +16,6 @@ from waits import ROOT  # noqa: F401  (puts the checkout on the path)
 
 from mixzoo import Mixture
 from mixzoo.inference.algorithms.em import EM
-from mixzoo.inference.search.race import search_precision
 from mixzoo.inference.search.starts import seeder_for
 
 
@@ -44,7 +43,7 @@ def step_of(x, family, k, n_starts, device):
     mixture = Mixture(family, k, device=device, random_state=0)
     _, models, data = mixture.prepare(mixture.training_source(x), [k], mixture.fit_settings())
     starts = seeder_for(data, 0).draw(n_starts, k, np.random.default_rng(0))
-    em = EM(models[k], data, search_precision(data, n_starts * k))
+    em = EM(models[k], data, data.precision_for(n_starts * k))
     return lambda: em.step(starts, torch.arange(n_starts))
 
 

@@ -5,5 +5,7 @@ data:
 model:
   family: bernoulli
   n_components: 3
+  prior:
+    bernoulli: {alpha: 1, beta: 1}
 inference:
   methods: [svi, em]

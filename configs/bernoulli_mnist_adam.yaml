@@ -6,6 +6,8 @@ data:
 model:
   family: bernoulli
   n_components: 3
+  prior:
+    bernoulli: {alpha: 1, beta: 1}
 inference:
   methods: [svi]
   optimizer: adam

@@ -4,6 +4,8 @@ data:
 model:
   family: bernoulli
   n_components: 10
+  prior:
+    bernoulli: {alpha: 1, beta: 1}
 inference:
   methods: [svi, em]
   n_init: 10

@@ -19,6 +19,7 @@ from mixzoo.data.table import Block, Table, concatenate
 
 MEMORY = 1 << 30  # bytes of patterns, and of their features, that stay in memory by default
 _BUCKET_BITS = 8
+_MOST_ORDERED = 100_000  # rows, whose order is remembered
 
 
 def row_hashes(table: Table) -> NDArray[np.uint64]:
@@ -75,6 +76,7 @@ class Patterns:
     def __init__(self, tables: Iterable[Table], memory: int = MEMORY) -> None:
         self._held: list[Table] = []
         self._folder: Scratch | None = None
+        self._input: tuple[NDArray[np.intp], NDArray[np.float64]] | None = None
         for table in tables:
             if not table.frequency.all():
                 table = table[np.flatnonzero(table.frequency)]
@@ -90,7 +92,10 @@ class Patterns:
                 path.unlink()
                 self._append(path, table)
         elif self._held:
-            self._held = [distinct(concatenate(self._held))[0]]
+            rows = concatenate(self._held)
+            table, place = distinct(rows)
+            self._held = [table]
+            self._input = (place, rows.frequency) if len(rows) <= _MOST_ORDERED else None
         else:
             raise InputError("the data has no rows")
         sizes = [(len(part), part.frequency.sum(), part.nbytes) for part in self]
@@ -102,6 +107,12 @@ class Patterns:
     def __getstate__(self) -> dict[str, Any]:
         """A copy holds its rows itself, for the files last only as long as the original."""
         return vars(self) | {"_held": list(self), "_folder": None}
+
+    def in_input_order(self) -> Table:
+        if self._input is None:
+            raise InputError("the order of so many rows is not kept; pass the data as X")
+        place, frequency = self._input
+        return self._held[0][place].with_frequency(frequency)
 
     def chunks(self, size: int) -> Iterator[Table]:
         for part in self:

@@ -66,8 +66,21 @@ class Guide(ABC, Generic[P]):
         """The parameters that stand for the posterior."""
         return {name: factor.mean for name, factor in self.posterior(**variational).items()}
 
+    def estimate_from(self, draws: Parameters) -> Parameters:
+        """The same from draws [M, ...] of the part's parameters."""
+        return {name: own.mean(0) for name, own in draws.items()}
+
     def divergence(self, **variational: Tensor) -> Tensor:
         """KL(posterior || prior) [..., *batch shape]."""
         factors = self.posterior(**variational).items()
         first, *rest = (kl_divergence(factor, self.priors[name]) for name, factor in factors)
         return sum(rest, first)
+
+
+class ConjugateGuide(Guide[P]):
+    """If the rows' components are known, its update is the exact posterior."""
+
+    def draw(self, statistics: Statistics, current: Parameters) -> Parameters:
+        """The part's step in a Gibbs sampler, from its ``current`` parameters."""
+        factors = self.posterior(**self.update(statistics, None))
+        return {name: factor.sample() for name, factor in factors.items()}

@@ -6,13 +6,13 @@ from torch import Tensor
 from torch.distributions import Distribution
 from torch.distributions.constraints import Constraint, positive
 
-from mixzoo.guides.base import Guide
+from mixzoo.guides.base import ConjugateGuide
 from mixzoo.models.families.categorical import Categorical
 from mixzoo.models.part import Natural, Statistics
 from mixzoo.models.spaces import Parameters
 
 
-class CategoricalGuide(Guide[Categorical]):
+class CategoricalGuide(ConjugateGuide[Categorical]):
     form_type = Categorical
     prior_types = {"probability": torch.distributions.Dirichlet}
 

@@ -6,13 +6,13 @@ from torch import Tensor
 from torch.distributions import Distribution
 from torch.distributions.constraints import Constraint, interval, positive
 
-from mixzoo.guides.base import Guide
+from mixzoo.guides.base import ConjugateGuide
 from mixzoo.models.families.gaussian import Gaussian
 from mixzoo.models.part import Natural, Statistics
 from mixzoo.models.spaces import Parameters
 
 
-class GaussianGuide(Guide[Gaussian]):
+class GaussianGuide(ConjugateGuide[Gaussian]):
     form_type = Gaussian
     prior_types = {"mean": torch.distributions.Normal, "variance": dist.InverseGamma}
 
@@ -38,19 +38,36 @@ class GaussianGuide(Guide[Gaussian]):
 
     def update(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
         """The mean given the variance, then the variance given the new mean."""
-        of_mean, of_variance = self.priors["mean"], self.priors["variance"]
-        centre, n_observed = self.part.constants["centre"], statistics.n_observed
-        first, second = statistics.sums[..., 0::2], statistics.sums[..., 1::2]
         known = self.estimate(**previous) if previous else self.part.maximize(statistics, None)
-        precision = 1 / known["variance"]
-        certainty = of_mean.scale**-2 + n_observed * precision
-        offset = ((of_mean.loc - centre) / of_mean.scale**2 + first * precision) / certainty
-        squares = second - 2 * offset * first + n_observed * (offset**2 + 1 / certainty)
-        shape = of_variance.concentration + n_observed / 2
-        least = shape * self.part.least_variance(offset + centre)
-        scale = (of_variance.rate + squares / 2).maximum(least)
-        return {"loc": offset + centre, "spread": certainty.rsqrt(), "shape": shape, "scale": scale}
+        loc, spread = self._mean_given(known["variance"], statistics)
+        shape, scale = self._variance_given(loc, spread, statistics)
+        return {"loc": loc, "spread": spread, "shape": shape, "scale": scale}
+
+    def draw(self, statistics: Statistics, current: Parameters) -> Parameters:
+        mean = dist.Normal(*self._mean_given(current["variance"], statistics)).sample()
+        variance = dist.InverseGamma(*self._variance_given(mean, 0.0, statistics)).sample()
+        return self.part.project(mean, variance.clamp(max=1e100))
+
+    def _mean_given(self, variance: Tensor, statistics: Statistics) -> tuple[Tensor, Tensor]:
+        """Its location and its spread."""
+        prior, centre = self.priors["mean"], self.part.constants["centre"]
+        certainty = prior.scale**-2 + statistics.n_observed / variance
+        pull = (prior.loc - centre) / prior.scale**2 + statistics.sums[..., 0::2] / variance
+        return pull / certainty + centre, certainty.rsqrt()
+
+    def _variance_given(
+        self, loc: Tensor, spread: Tensor | float, statistics: Statistics
+    ) -> tuple[Tensor, Tensor]:
+        """Its shape and its scale."""
+        prior, offset = self.priors["variance"], loc - self.part.constants["centre"]
+        first, second = statistics.sums[..., 0::2], statistics.sums[..., 1::2]
+        squares = second - 2 * offset * first + statistics.n_observed * (offset**2 + spread**2)
+        shape = prior.concentration + statistics.n_observed / 2
+        return shape, (prior.rate + squares / 2).maximum(shape * self.part.least_variance(loc))
 
     def estimate(self, loc: Tensor, spread: Tensor, shape: Tensor, scale: Tensor) -> Parameters:
         # One over the mean precision: a nearly empty component's variance has no mean.
         return {"mean": loc, "variance": scale / shape}
+
+    def estimate_from(self, draws: Parameters) -> Parameters:
+        return {"mean": draws["mean"].mean(0), "variance": draws["variance"].median(0).values}

@@ -13,6 +13,7 @@ from mixzoo.guides.gaussian import GaussianGuide
 from mixzoo.guides.negative_binomial import NegativeBinomialGuide
 from mixzoo.guides.normal import NormalGuide
 from mixzoo.guides.poisson import PoissonGuide
+from mixzoo.guides.stick_breaking import StickBreakingGuide
 from mixzoo.guides.weights import WeightsGuide
 from mixzoo.models.feature_map import FeatureMap
 from mixzoo.models.mixture import MixtureModel
@@ -22,6 +23,7 @@ from mixzoo.models.spaces import Parameters, Space
 _SETTLING_STEPS = 4
 CLOSED_FORM_GUIDES: list[type[Guide[Any]]] = [
     WeightsGuide,
+    StickBreakingGuide,
     BernoulliGuide,
     CategoricalGuide,
     PoissonGuide,
@@ -82,6 +84,14 @@ class MeanField:
         found: dict[str, Tensor] = {}
         for guide, own in self.by_part(variational):
             found |= guide.part.qualified(guide.estimate(**own))
+        return found
+
+    def estimate_from(self, draws: Parameters) -> Parameters:
+        """The same from draws [C, T, ...] of the model's parameters."""
+        pooled = {name: own.flatten(end_dim=1) for name, own in draws.items()}
+        found: dict[str, Tensor] = {}
+        for guide in self.guides:
+            found |= guide.part.qualified(guide.estimate_from(guide.part.own(pooled)))
         return found
 
     def coefficients(self, variational: Parameters) -> Tensor:

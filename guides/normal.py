@@ -60,6 +60,9 @@ class NormalGuide(Guide[P]):
         # The medians: the mean of a wide posterior on a log scale says nothing.
         return self.unconstrained.constrained(self._joined(variational)[0])
 
+    def estimate_from(self, draws: Parameters) -> Parameters:
+        return self.unconstrained.constrained(self.unconstrained.free(draws).median(0).values)
+
     def expected_natural(self, *args: Any, **variational: Any) -> Natural:
         return self._expected_natural(*self._joined(variational))
 

@@ -6,13 +6,13 @@ from torch import Tensor
 from torch.distributions import Distribution
 from torch.distributions.constraints import Constraint, positive
 
-from mixzoo.guides.base import Guide
+from mixzoo.guides.base import ConjugateGuide
 from mixzoo.models.families.poisson import Poisson
 from mixzoo.models.part import Natural, Statistics
 from mixzoo.models.spaces import Parameters
 
 
-class PoissonGuide(Guide[Poisson]):
+class PoissonGuide(ConjugateGuide[Poisson]):
     form_type = Poisson
     prior_types = {"rate": torch.distributions.Gamma}
 

@@ -6,14 +6,14 @@ from torch import Tensor
 from torch.distributions import Distribution
 from torch.distributions.constraints import Constraint, positive
 
-from mixzoo.guides.base import Guide
+from mixzoo.guides.base import ConjugateGuide
 from mixzoo.guides.categorical import expected_log
 from mixzoo.models.membership.weights import Weights
 from mixzoo.models.part import Natural, Statistics
 from mixzoo.models.spaces import Parameters
 
 
-class WeightsGuide(Guide[Weights]):
+class WeightsGuide(ConjugateGuide[Weights]):
     form_type = Weights
     prior_types = {"weights": torch.distributions.Dirichlet}
 

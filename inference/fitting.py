@@ -11,40 +11,46 @@ from mixzoo.data.errors import InputError
 from mixzoo.data.patterns import Patterns
 from mixzoo.data.schema import Schema
 from mixzoo.inference import thresholds
+from mixzoo.inference.assignment import Scorer
 from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.execution.runtime import choose_device
 from mixzoo.inference.execution.workers import ALONE, Workers
 from mixzoo.inference.maximum_likelihood import fit_em
 from mixzoo.inference.result import Fit
+from mixzoo.inference.sampling.mcmc import check_sampling, fit_mcmc
 from mixzoo.inference.search.starts import Starts
-from mixzoo.inference.settings import Method, Settings
+from mixzoo.inference.settings import Method, Settings, Sizes
 from mixzoo.inference.variational import fit_svi
 from mixzoo.models.catalogue import Catalogue, models_for
 from mixzoo.models.mixture import MixtureModel
+from mixzoo.models.spaces import Parameters
 
 
 @torch.inference_mode(False)  # the caller's, if any, would bar these tensors from gradients
 def prepare(
     schema: Schema,
     patterns: Patterns,
-    sizes: Sequence[int],
+    sizes: Sizes,
+    membership: str,
     prior: Mapping[str, Any],
     catalogue: Catalogue,
     settings: Settings,
     workers: Workers = ALONE,
 ) -> tuple[dict[int, MixtureModel], Dataset]:
-    """A model for each number of components, and the data that all of them share."""
+    """A model for each number of components, and their data. For "auto" the model has one."""
     device = choose_device(settings.device, patterns.n_patterns * len(schema.columns))
-    models = models_for(schema, patterns, sorted(set(sizes)), prior, catalogue, device)
-    feature_map = models[max(sizes)].feature_map(patterns)
+    listed = [1] if sizes == "auto" else sorted(set(sizes))
+    models = models_for(schema, patterns, listed, membership, prior, catalogue, device)
+    feature_map = models[listed[-1]].feature_map(patterns)
     for family, n_values in feature_map.n_tabulated.items():
         if n_values > thresholds.MOST_TABULATED:
             raise InputError(
                 f"the {family.name} columns have {n_values:,} distinct values, past the "
                 f"limit of {thresholds.MOST_TABULATED:,}; round them, or give it closed forms"
             )
-    return models, Dataset(feature_map, patterns, workers, settings.memory_mb << 20, max(sizes))
+    most = thresholds.EXPECTED_AUTO_COMPONENTS if sizes == "auto" else listed[-1]
+    return models, Dataset(feature_map, patterns, workers, settings.memory_mb << 20, most)
 
 
 @torch.inference_mode(False)
@@ -55,8 +61,28 @@ def fit(
     data: Dataset,
     settings: Settings,
     monitor: Monitor,
+    related: Sequence[Parameters] = (),
 ) -> Fit:
+    """``related`` are the estimates of other fits to the same data, to build on."""
     began = time.perf_counter()
-    starts = Starts(model, schema, data, settings)
-    found = (fit_svi if method == "svi" else fit_em)(starts, settings, monitor)
+    search, searching = method, settings
+    if method == "mcmc":
+        check_sampling(model, settings)
+        # Only SVI's optimum has the empty components that such a membership expects.
+        search = "svi" if model.membership.leaves_empty else "em"
+        searching = settings.model_copy(update={"n_steps": None})
+    starts = Starts(model, schema, data, searching, search, related)
+    found = (fit_svi if search == "svi" else fit_em)(starts, searching, monitor)
+    found = fit_mcmc(found, data, settings, monitor) if method == "mcmc" else found
     return replace(found.on_cpu(), seconds=time.perf_counter() - began)
+
+
+@torch.inference_mode(False)
+def sampled(optimum: Fit, settings: Settings, monitor: Monitor) -> Fit:
+    """A fit by MCMC that sets out from a finished fit, and keeps its numbering."""
+    scorer, patterns = Scorer(optimum), optimum.training_data()
+    model, memory = scorer.model, settings.memory_mb << 20
+    check_sampling(model, settings)
+    data = Dataset(model.feature_map(patterns), patterns, ALONE, memory, model.n_components)
+    on_device = replace(optimum, model=model, parameters=scorer.parameters)
+    return fit_mcmc(on_device, data, settings, monitor, renumber=False).on_cpu()

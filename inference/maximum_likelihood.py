@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mixzoo.inference import thresholds
-from mixzoo.inference.algorithms.ascent import ascend
+from mixzoo.inference.algorithms.ascent import Ascent, ascend
 from mixzoo.inference.algorithms.em import EM
 from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.result import Fit
@@ -16,7 +16,7 @@ from mixzoo.inference.search.race import Race
 from mixzoo.inference.search.starts import Starts
 from mixzoo.inference.search.stopping import stopping_for
 from mixzoo.inference.settings import Settings
-from mixzoo.models.spaces import Parameters, unstacked
+from mixzoo.models.spaces import Parameters, n_components_of, stacked, unstacked
 
 
 def fit_em(starts: Starts, settings: Settings, monitor: Monitor) -> Fit:
@@ -26,7 +26,7 @@ def fit_em(starts: Starts, settings: Settings, monitor: Monitor) -> Fit:
     with torch.inference_mode():  # a fifth faster on small data
         race = Race(starts, partial(EM, model, searched), coarse, monitor).run(label)
         # Steps on a sample are no part of the history of the whole data.
-        earlier = race.winner if searched is data else None
+        earlier = race.winner.ascent if searched is data else None
         finished = earlier is not None and bool(earlier.converged)
         if earlier is not None:
             steps = fine.max_steps - len(earlier.history["objective"]) + 1
@@ -39,6 +39,10 @@ def fit_em(starts: Starts, settings: Settings, monitor: Monitor) -> Fit:
             final = ascend(
                 EM(model, data), race.winner.states, fine, slot=slot, tick=lambda _: bar.update()
             )
+            if (start := _smaller_but_better(starts, settings, final)) is not None:
+                earlier, finished = None, False
+                fine, slot = stopping_for(settings, data, polish=True), monitor.checkpoint.slot()
+                final = ascend(EM(model, data), start, fine, slot=slot)
 
     history = _joined(earlier.history, final.history) if earlier else final.history
     path = _joined(earlier.path, final.path) if earlier else final.path
@@ -60,6 +64,30 @@ def fit_em(starts: Starts, settings: Settings, monitor: Monitor) -> Fit:
         device=str(model.device),
         patterns=data.patterns,
     )
+
+
+def _smaller_but_better(starts: Starts, settings: Settings, final: Ascent) -> Parameters | None:
+    """If a related fit with fewer components did better, a start that is just as good.
+
+    It is that fit with twins of its largest component, so the likelihood never falls as K rises.
+    """
+    model, data = starts.model, starts.data
+    for own in starts.related if settings.n_steps is None else ():
+        if (n_twins := model.n_components - n_components_of(own)) <= 0:
+            continue
+        if (
+            data.e_step(data.feature_map.coefficients(stacked(own))).log_likelihood
+            > final.objectives
+        ):
+            order = by_falling_share(model, own)
+            order = torch.cat([order[:1].expand(n_twins), order])
+            shares = model.shares(own)[order]
+            shares[: n_twins + 1] /= n_twins + 1
+            twinned = {name: value[order] for name, value in own.items()}
+            return stacked(
+                twinned | model.membership.qualified(model.membership.with_shares(shares))
+            )
+    return None
 
 
 def _joined(earlier: Parameters, later: Parameters) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""A fitted mixture: what either method found."""
+"""A fitted mixture: what any method found."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -22,6 +22,7 @@ from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.spaces import Parameters, unstacked
 
 SHARES = "weights"  # the key of the components' shares among the intervals
+NAMED_ARRAYS = ("parameters", "records", "path", "posterior", "intervals", "draws", "mixing")
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +46,14 @@ class Fit:
     seconds: float = 0.0
     warnings: tuple[Warning, ...] = ()
     intervals: Parameters | None = None  # each parameter's sd, lower and upper end [3, ...]
+    interval_ess: float | None = None  # of the draws that they come from; None if they are normal
+    draws: Parameters | None = None  # of a fit by MCMC [chains, draws, ...]
+    mixing: Parameters | None = None  # and each parameter's R-hat and ESS [2, ...]
     patterns: Patterns | None = None  # the training data, which a saved model leaves behind
     cache: dict[str, Any] = field(default_factory=dict, repr=False)  # of what follows from those
 
     def on_cpu(self) -> "Fit":
-        named = {key: getattr(self, key) for key in ("parameters", "records", "path", "posterior")}
+        named = {key: getattr(self, key) for key in NAMED_ARRAYS}
         moved: dict[str, Any] = {
             k: {n: v.cpu() for n, v in own.items()} for k, own in named.items() if own
         }
@@ -73,6 +77,16 @@ class Fit:
     @property
     def n_steps(self) -> int:
         return len(next(iter(self.records.values()))) - 1
+
+    @property
+    def r_hat(self) -> float | None:
+        """The worst of any parameter's, after MCMC."""
+        return max(float(own[0].max()) for own in self.mixing.values()) if self.mixing else None
+
+    @property
+    def ess(self) -> float | None:
+        """The least effective sample size of any parameter, after MCMC."""
+        return min(float(own[1].min()) for own in self.mixing.values()) if self.mixing else None
 
     @property
     def recorded_steps(self) -> list[int]:
@@ -135,31 +149,34 @@ class Fit:
 
     def parameter_table(self, step: int | None = None) -> pd.DataFrame:
         """One row for each parameter of each component, with its interval if there is one."""
-        parameters, labels = self.parameters_at(step), self._labels
-        estimates = self._by_component({**parameters, SHARES: self.model.shares(parameters)})
+        estimates, labels = self.by_component(self.parameters_at(step)), self.labels
         rest = [np.full_like(estimates, np.nan)] * 3
         if step is None and self.intervals is not None:
-            rest = [self._by_component(unstacked(self.intervals, side)) for side in range(3)]
+            rest = [self.by_component(unstacked(self.intervals, side)) for side in range(3)]
         table = labels.iloc[np.tile(np.arange(len(labels)), self.n_components)]
         table.insert(0, "component", np.arange(self.n_components).repeat(len(labels)))
-        named = zip(("estimate", "sd", "lower", "upper"), [estimates, *rest], strict=True)
+        named = dict(zip(("estimate", "sd", "lower", "upper"), [estimates, *rest], strict=True))
+        if step is None and self.mixing is not None:
+            named["r_hat"], named["ess"] = (
+                self.by_component(unstacked(self.mixing, side)) for side in range(2)
+            )
         return table.reset_index(drop=True).assign(
-            **{k: x[:, labels.index].ravel() for k, x in named}
+            **{k: x[:, labels.index].ravel() for k, x in named.items()}
         )
 
-    def _by_component(self, numbers: Parameters) -> NDArray[np.float64]:
-        """A row for each component: its weight, and then its numbers column by column."""
-        pieces = [numbers[SHARES][:, None]]
+    def by_component(self, numbers: Parameters) -> NDArray[np.float64]:
+        """[..., K, P]: each component's weight, and then its numbers column by column."""
+        shares = numbers[SHARES] if SHARES in numbers else self.model.shares(numbers)
+        pieces = [shares[..., None]]
         for family in self.model.families:
             own = [
-                x.reshape(self.n_components, family.n_columns, -1)
-                for x in family.own(numbers).values()
+                x.reshape(*shares.shape, family.n_columns, -1) for x in family.own(numbers).values()
             ]
-            pieces.append(torch.cat(own, dim=-1).flatten(1))
-        return torch.cat(pieces, dim=1).numpy()
+            pieces.append(torch.cat(own, dim=-1).flatten(-2))
+        return torch.cat(pieces, dim=-1).numpy()
 
     @cached_property
-    def _labels(self) -> pd.DataFrame:
+    def labels(self) -> pd.DataFrame:
         """What each of a component's numbers is, in the user's order, indexed by its place."""
         labels: list[tuple[str | None, str, str | None]] = [(None, "weight", None)]
         for family, group in zip(self.model.families, self.schema.groups, strict=True):

@@ -1,12 +1,15 @@
 """Every setting of a fit with its default, for YAML and Python alike."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from mixzoo.data.options import Positive, Section, as_list
 
-Method = Literal["svi", "em"]
+Method = Literal["svi", "em", "mcmc"]
+METHODS: tuple[Method, ...] = ("em", "svi", "mcmc")  # the first that ran describes the clusters
+Sizes = Sequence[int] | Literal["auto"]  # the numbers of components to fit
 Beta = Annotated[float, Field(ge=0, lt=1)]
 MAX_COMPONENTS = 1000
 Components = Annotated[int, Field(ge=1, le=MAX_COMPONENTS)]
@@ -26,6 +29,7 @@ class Settings(Section):
     betas: tuple[Beta, Beta] = (0.9, 0.999)
     guide_start: Literal["random", "prior"] = "random"
     batch_size: PositiveInt | Literal["auto", "full"] = "auto"
+    n_chains: Annotated[int, Field(ge=2, le=256)] | Literal["auto"] = "auto"
     device: str = "auto"
     memory_mb: PositiveInt = 1024
     progress: bool | Literal["auto"] = "auto"

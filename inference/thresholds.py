@@ -19,18 +19,24 @@ ROUNDING = 1e-14  # of the objective, which no gain can be told from
 POLISHED_CELLS = 300_000  # up to here EM's winner is taken to the last digit, which costs little
 POLISHED_TOLERANCE, POLISHING_STEPS = 1e-9, 1000
 # On small data, starts cross long plateaus and steps are cheap, so only the hopeless are dropped.
-PATIENCE, PATIENCE_IF_MANY = 1000, 100  # cycles in which a start must be able to catch the leader
+SMALL_CELLS = 20_000
+PATIENCE, PATIENCE_IF_SMALL = 100, 1000  # cycles in which a start must be able to catch the leader
 
-# The number of starts: for up to so much work (cells x components), the first wave and the cap
-AUTO_STARTS = ((100_000, 48, 192), (5_000_000, 20, 100), (float("inf"), 10, 30))
+# "auto", for up to so much work (cells x components): the starts in a wave, the most waves, and
+# how often the best optimum must be found to stop sooner
+AUTO_STARTS = (
+    (100_000, (48, 4, 3)),
+    (2_000_000, (8, 5, 2)),
+    (10_000_000, (4, 3, 2)),
+    (float("inf"), (2, 3, 2)),
+)
 CELLS_PER_PATTERN = 20  # what a pattern costs beside its cells
 CELLS_PER_TABULATED = 5000  # what a distinct value costs in a family that has no closed forms
-AUTO_REPEATS = 3  # "auto" adds starts until the best optimum was found this often
-SPLITS, MOST_COMPONENTS_TO_REPAIR = 8, 32  # starts that put a spare component to use
-WAVE_NUMBERS, MOST_IN_WAVE = 250_000, 1024  # alike on all devices, so a run can resume on another
+BATCH_NUMBERS, MOST_IN_BATCH = 250_000, 1024  # alike on all devices, so runs can resume on any
 
 # Objectives this close count as the same optimum
 SAME_OPTIMUM, SAME_PER_PATTERN, SAME_PER_ROW, SAME_SHARE_IF_MANY = 0.01, 2e-5, 1e-6, 1e-5
+SAME_CLUSTER = 0.97  # and so do optima whose clusters' responsibilities all have this cosine
 
 # Single precision pays from so many scores a row (starts x components), past so much work
 FLOAT32_FROM = ((8, 2e6), (4, 1e7))
@@ -49,3 +55,40 @@ JUDGED_ROWS, JUDGED_DRAWS = 50_000, 8  # on which a noisy fit's progress is judg
 NOISY_TOLERANCE = 1e-5  # of a window's gain, as a share of the ELBO
 
 MOST_RECORDED = 100_000  # a step of a larger model records only its first parameters
+
+# Growing and merging
+GROWTH_STEPS, STEPS_AFTER_MERGING, FAR_M_STEPS = 10, 2, 3
+SEED_PULL, SEED_SHARE = (0.2, 0.8), 0.02  # a new component: how like its seed, and how large
+WORST_SHARE = 0.003  # seeds come from the rows that fit worst, between this share and all
+MERGED_AT_ONCE = 0.4  # of the components that must go
+BORROWED_ROWS, BORROWED_SHARE = (0.2, 5.0), 0.005  # by a component; at most this share of all
+NEIGHBOURLY_GAP = 2.0  # nats for each column; a component that is farther off lends ever fewer
+FEWEST_NEW = 12  # components in a round, which adds K of them otherwise
+GROWTH_SCORES, GROWTH_CELLS = 1 << 23, 1 << 24  # the most in the sample that components grow on
+MOST_RETURNS, MOST_FAILURES, MOST_ROUNDS = 2, 4, 20  # to the same optimum; to gain; in all
+# Growth may be spared if this share of the starts agree, and at least so many
+PLAIN_SHARE, PLAIN_REPEATS, PLAIN_REPEATS_IF_AUTO = 0.2, 3, 10
+FEWEST_ROWS, FEWEST_GROWN_ROWS = 1.5, 4.0  # in a component that has a density
+CLEAR_GAIN = 0.25  # nats for each row, before a fuller fit overrules a membership that empties
+FEWEST_TO_SHAKE, SHAKEN_SHARE = 4, 0.25  # of the components, dropped before every other round
+THINNING_PRICES = 1.5  # SVI tries to do without a component that gains under so many BIC penalties
+EMPTY_SHARE = 1e-30  # the weight at which a component starts empty
+MOST_SIZING_FAILURES = 2  # rounds in a row that find no further cluster, when K is "auto"
+EXPECTED_AUTO_COMPONENTS = 64  # for which chunks are sized, when K is "auto"
+
+# MCMC
+GOOD_R_HAT, GOOD_ESS = 1.01, 400  # of every parameter, as Vehtari and others (2021) advise
+AUTO_CHAINS = (
+    (10_000, 32),
+    (25_000, 16),
+    (120_000, 8),
+    (float("inf"), 4),
+)  # for up to so much work
+CELLS_PER_DRAWN_FEATURE, CELLS_PER_METROPOLIS = 100, 200  # what those cost in a sweep
+WARM_UP = 0.15  # the share of the steps that is dropped
+SWEEPS_IN_STEP, FEWEST_MCMC_STEPS = 5, 10
+FIRST_CHECK, CHECK_GROWTH = 50, 1.25  # the step of the first check, and the factor to each next one
+FIRST_CHECKED = 8  # parameters, on which a check begins
+MOST_DRAWS = 5000  # of all chains together; past that, every other one is dropped
+MOST_SAMPLED_PARAMETERS = 12_000  # whose draws take half a gigabyte
+METROPOLIS_STEPS, STEP_SPREAD = 2, 0.5  # in a sweep; and the SD of the log of their lengths

@@ -48,22 +48,22 @@ def fit_svi(starts: Starts, settings: Settings, monitor: Monitor) -> Fit:
             shape = 1, model.n_components, data.feature_map.n_features
             no_data = torch.full(shape, 1e-300, dtype=torch.float64, device=model.device)
             final = run_svi(mean_field.update(no_data))
-        elif starts.n_first == 1 and not relabel:
+        elif starts.wave_size == 1 and not relabel:
             final = run_svi(screen().init(starts.draw(1)))
         else:
             race = Race(starts, screen, until_converged(settings, data), monitor)
             race.run(f"SVI K={model.n_components}, screening starts", relabel)
             retraced = not noisy and settings.n_steps is None and _is_quick_to_retrace(race)
-            final = run_svi(race.start if retraced else race.winner.states)
+            final = run_svi(race.winner.start if retraced else race.winner.states)
             # Rounding can tip a start that lay between two optima.
-            if retraced and float(final.objectives[0]) < race.best - race.margin:
+            if retraced and float(final.objectives[0]) < race.winner.objective - race.margin:
                 final = run_svi(race.winner.states)
         return _fit(mean_field, starts, final, race)
 
 
 def _is_quick_to_retrace(race: Race) -> bool:
     """Whether Pyro's loop can repeat the winner's ascent from its random start."""
-    steps, data = len(race.winner.history["objective"]), race.starts.data
+    steps, data = len(race.winner.ascent.history["objective"]), race.starts.data
     work = steps * data.n_cells * race.starts.model.n_components
     return (
         steps <= thresholds.RETRACED_STEPS

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _EXAMPLES = """examples:
   %(prog)s --config bernoulli_mnist.yaml
   %(prog)s --data survey.csv --family categorical -k 1-6
+  %(prog)s --data survey.csv -k auto --set inference.methods=[em,svi,mcmc]
   %(prog)s --config my.yaml --data other.xlsx --set inference.seed=7 --out runs/seven
 """
 _DATA = "a CSV, text, Excel, SPSS, Stata, Parquet or .npy file; a glob, folder or zip"
@@ -53,7 +54,9 @@ def build_parser() -> argparse.ArgumentParser:
             help="bernoulli, categorical, poisson, negative_binomial or gaussian "
             "(default: chosen for each column)",
         )
-        command.add_argument("-k", "--n-components", metavar="K", help="clusters: 3, 1-6 or 2,4")
+        command.add_argument(
+            "-k", "--n-components", metavar="K", help="clusters: 3, 1-6, 2,4 or auto"
+        )
     inspect.add_argument("--out", type=Path, help="write the plan as a config to edit and run")
     inspect.set_defaults(device=None)
     train.add_argument("--device", help="auto, cpu, cuda or cuda:N")
@@ -65,7 +68,9 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("data", type=Path, help="the rows to assign")
     predict.add_argument("--out", type=Path, help="the CSV to write (default: DATA_scored.csv)")
     predict.add_argument(
-        "--method", choices=["em", "svi"], help="which of a run's models (default: em)"
+        "--method",
+        choices=["em", "svi", "mcmc"],
+        help="which of a run's models (default: the first of these)",
     )
 
     for command in (train, inspect, predict):

@@ -28,17 +28,20 @@ def _sizes(value: Any) -> Any:
     """Spell out "1-4,6"."""
     if not isinstance(value, str):
         return as_list(value)
+    if value.strip().lower() == "auto":
+        return "auto"
     if not re.fullmatch(r"\d+(-\d+)?(,\d+(-\d+)?)*", text := value.replace(" ", "")):
-        raise ValueError("write a number, a range such as 1-6, or a list such as 2,4")
+        raise ValueError("write a number, a range such as 1-6, a list such as 2,4, or auto")
     ends = [[min(int(n), MAX_COMPONENTS + 1) for n in part.split("-")] for part in text.split(",")]
     return [size for end in ends for size in range(min(end), max(end) + 1)]
 
 
 class ModelOptions(Section):
     family: str | dict[Text, str] | None = None
-    n_components: Annotated[list[Components], BeforeValidator(_sizes), Field(min_length=1)] = [
-        DEFAULT_COMPONENTS
-    ]
+    n_components: Annotated[
+        Annotated[list[Components], Field(min_length=1)] | Literal["auto"], BeforeValidator(_sizes)
+    ] = [DEFAULT_COMPONENTS]
+    membership: Literal["dirichlet", "stick_breaking"] = "dirichlet"
     prior: dict[str, Any] = {}
 
 

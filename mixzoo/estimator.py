@@ -4,8 +4,9 @@ import copy
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from numbers import Integral
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -18,8 +19,11 @@ from mixzoo import saved
 from mixzoo.analysis import intervals
 from mixzoo.analysis.checks import Checks
 from mixzoo.analysis.criteria import information_criteria
-from mixzoo.analysis.health import FitWarning, NotConverged, diagnosed, unused_prior
+from mixzoo.analysis.fitter import Fitter
+from mixzoo.analysis.health import FitWarning, NotConverged, unused_prior
+from mixzoo.analysis.inference_data import arviz_module, inference_data
 from mixzoo.analysis.predictive import posterior_of
+from mixzoo.analysis.thresholds import MOST_ARVIZ_ROWS
 from mixzoo.config import ModelOptions, set_key, validated
 from mixzoo.data.errors import DataWarning, InputError, Note, merged
 from mixzoo.data.options import DataOptions
@@ -33,7 +37,7 @@ from mixzoo.inference.assignment import Scorer
 from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.result import Fit
-from mixzoo.inference.settings import DEFAULT_COMPONENTS, DEFAULTS, Method, Settings
+from mixzoo.inference.settings import DEFAULT_COMPONENTS, DEFAULTS, METHODS, Method, Settings
 from mixzoo.models.batch import Batch
 from mixzoo.models.catalogue import with_own
 from mixzoo.models.families.base import Family
@@ -46,7 +50,7 @@ _NOT_FOR_NEW_DATA = ("path", "dataset", "source", "digits", "labels_path", "last
 
 
 class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
-    """A finite mixture, fitted by Pyro SVI or by EM.
+    """A finite mixture, fitted by Pyro SVI, by EM or by MCMC.
 
     Data is a DataFrame, an array, a sparse matrix, a tensor or the path of a file. Weights are
     frequencies. Components are numbered from 0 by falling weight.
@@ -56,8 +60,9 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
     family : "bernoulli", "categorical", "poisson", "negative_binomial", "gaussian" or a
         subclass of ``Family``; or a mapping from columns to these. Where none is given, one is
         chosen from the values.
-    n_components : the number of clusters, K.
-    method : "svi" or "em".
+    n_components : the number of clusters, K, or "auto" to have BIC find it.
+    method : "svi", "em" or "mcmc".
+    membership : "dirichlet", or "stick_breaking" for a Dirichlet process with at most K clusters.
     random_state : a seed. Without one, each fit has other starts.
     prior : such as ``{"weights": 2.0, "bernoulli": {"alpha": 0.5, "beta": 0.5}}``. A Pyro
         distribution may stand under a parameter's name.
@@ -70,9 +75,10 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
     def __init__(
         self,
         family: FamilyChoice = None,
-        n_components: int = DEFAULT_COMPONENTS,
+        n_components: int | Literal["auto"] = DEFAULT_COMPONENTS,
         *,
         method: Method = "svi",
+        membership: str = "dirichlet",
         n_init: int | str = DEFAULTS.n_init,
         random_state: RandomState = None,
         device: str = DEFAULTS.device,
@@ -87,6 +93,7 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
         betas: tuple[float, float] = DEFAULTS.betas,
         guide_start: str = DEFAULTS.guide_start,
         batch_size: int | str = DEFAULTS.batch_size,
+        n_chains: int | str = DEFAULTS.n_chains,
         memory_mb: int = DEFAULTS.memory_mb,
         progress: bool | str = DEFAULTS.progress,
         columns: Sequence[str] | None = None,
@@ -97,6 +104,7 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
         self.family = family
         self.n_components = n_components
         self.method = method
+        self.membership = membership
         self.n_init = n_init
         self.random_state = random_state
         self.device = device
@@ -111,6 +119,7 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
         self.betas = betas
         self.guide_start = guide_start
         self.batch_size = batch_size
+        self.n_chains = n_chains
         self.memory_mb = memory_mb
         self.progress = progress
         self.columns = columns
@@ -119,16 +128,21 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
         self.data_options = data_options
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        if self.method not in ("svi", "em"):
-            raise InputError(f"method can't be {self.method!r}: it is 'svi' or 'em'")
-        if not isinstance(self.n_components, int | np.integer):
-            raise InputError("n_components must be one whole number; mixzoo.select tries several")
+        if self.method not in METHODS:
+            raise InputError(f"method can't be {self.method!r}: it is 'svi', 'em' or 'mcmc'")
+        size = self.n_components
+        if not (auto := isinstance(size, str) and size == "auto") and not isinstance(
+            size, Integral
+        ):
+            raise InputError(
+                "n_components must be one whole number or 'auto'; mixzoo.select tries several"
+            )
         settings, source = self.fit_settings(), self.training_source(X, sample_weight)
-        schema, models, data = self.prepare(source, [self.n_components], settings)
-        model, monitor = models[self.n_components], Monitor(settings.progress)
-        self.result_ = diagnosed(
-            fitting.fit(self.method, model, schema, data, settings, monitor), settings
-        )
+        schema, models, data = self.prepare(source, size if auto else [size], settings)
+        fitter = Fitter(models, schema, data, settings, Monitor(settings.progress))
+        size = fitter.find_size("bic") if auto else int(size)
+        self.result_ = fitter.fit(self.method, size)
+        model = self.result_.model
         warn_of([*unused_prior(model, self.prior, [self.method]), *self.result_.warnings])
         return self
 
@@ -147,12 +161,18 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
         """Read the data, and build a model for each of these numbers of components."""
         family, catalogue = by_name(self.family)
         model = {"family": family, "n_components": sizes, "prior": self.prior or {}}
-        options = validated(ModelOptions, model)
+        options = validated(ModelOptions, model | {"membership": self.membership})
         plan = source.plan(options.family, kinds=kinds_of(catalogue))
         warn_of_data(plan.remarks)
         patterns = Patterns(source.tables(plan.schema), settings.memory_mb << 20)
         return plan.schema, *fitting.prepare(
-            plan.schema, patterns, options.n_components, options.prior, catalogue, settings
+            plan.schema,
+            patterns,
+            options.n_components,
+            options.membership,
+            options.prior,
+            catalogue,
+            settings,
         )
 
     def predict(
@@ -208,7 +228,7 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
         """Write the model to one file, with its intervals unless those would take long."""
         saved.refuse_to_replace(Path(path))
         if self._result.patterns is not None and intervals.is_routine(self._result):
-            self.result_ = intervals.with_intervals(self._result)
+            self._add_intervals()
         saved.write_model(Path(path), self._result, self.settings_to_save())
 
     def settings_to_save(self) -> dict[str, Any]:
@@ -228,8 +248,13 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
         return self._result.weights
 
     @property
+    def n_components_(self) -> int:
+        """K, which "auto" finds. Under stick-breaking, some of them may be empty."""
+        return self._result.n_components
+
+    @property
     def log_likelihood_(self) -> float:
-        """The total, at the maximum (EM) or at the posterior mean (SVI)."""
+        """The total, at the maximum (EM) or at the posterior mean (SVI and MCMC)."""
         return self._result.log_likelihood
 
     @property
@@ -247,6 +272,16 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
     @property
     def n_iter_(self) -> int:
         return self._result.n_steps
+
+    @property
+    def r_hat_(self) -> float | None:
+        """The worst R-hat of any parameter, after MCMC. ``parameters_`` has each one's."""
+        return self._result.r_hat
+
+    @property
+    def ess_(self) -> float | None:
+        """The least effective sample size of any parameter, after MCMC."""
+        return self._result.ess
 
     @property
     def n_features_in_(self) -> int:
@@ -268,7 +303,7 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
         """Every estimate with its SD and 95% interval, which are computed on first use."""
         if self._result.patterns is not None:
             try:
-                self.result_ = intervals.with_intervals(self._result)
+                self._add_intervals()
             except InputError as limit:
                 warnings.warn(f"{limit}, so they are left empty", FitWarning, stacklevel=2)
         return self._result.parameter_table()
@@ -297,6 +332,34 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
     def pyro_rows(self, X: Any, sample_weight: Any = None) -> Batch:
         """The rows as ``pyro_model_`` and ``pyro_guide_`` take them."""
         return self._result.model.encode(concatenate(list(self._tables(X, sample_weight))))
+
+    def to_arviz(self, X: Any = None, log_likelihood: bool = True) -> Any:
+        """Draws from the exact posterior for ArviZ, with the log-likelihood of each row.
+
+        The rows are those of ``X``, or else the training rows. After SVI or EM it runs the sampler.
+        """
+        arviz_module()
+        fit, rows = self._result, None
+        if log_likelihood:
+            scored = fit.training_data() if X is None else Patterns(self._tables(X))
+            if scored.n_rows > MOST_ARVIZ_ROWS:
+                raise InputError(
+                    f"log-likelihoods are limited to {MOST_ARVIZ_ROWS:,} rows; pass fewer as X, or "
+                    "log_likelihood=False"
+                )
+            rows = scored.in_input_order()
+        if fit.draws is None and "sampled" not in fit.cache:
+            fit.cache["sampled"] = self._sampled()
+        return inference_data(fit if fit.draws else fit.cache["sampled"], rows)
+
+    def _sampled(self) -> Fit:
+        """The exact posterior around a fit by SVI or EM, in that fit's numbering."""
+        if self._result.patterns is None:
+            raise InputError("a saved model has draws only if it was fitted by mcmc")
+        settings = self.fit_settings().model_copy(update={"n_steps": None})
+        fit = fitting.sampled(self._result, settings, Monitor(settings.progress))
+        warn_of([] if fit.converged else [NotConverged.of(fit)])
+        return fit
 
     @property
     def history_(self) -> pd.DataFrame:
@@ -333,6 +396,11 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
         if "result_" not in vars(self):
             raise NotFittedError("this Mixture is not fitted yet; call fit first")
         return self.result_
+
+    def _add_intervals(self) -> None:
+        n_said = len(self._result.warnings)
+        self.result_ = intervals.with_intervals(self._result, Monitor(self.fit_settings().progress))
+        warn_of(self.result_.warnings[n_said:])
 
     def _data_options(self) -> DataOptions:
         own = {"columns": self.columns, "missing": self.missing, "rounding": self.rounding}
@@ -373,9 +441,7 @@ def load(
     """
     file, catalogue = Path(path), with_own(families)
     if file.is_dir():
-        models = [
-            file / f"{name}{saved.SUFFIX}" for name in ([method] if method else ["em", "svi"])
-        ]
+        models = [file / f"{name}{saved.SUFFIX}" for name in ([method] if method else METHODS)]
         file = next((model for model in models if model.is_file()), models[0])
     fit, settings = saved.read_model(file, catalogue)
     settings["family"] = by_class(settings["family"], catalogue)

@@ -10,6 +10,7 @@ from pyro.infer import ELBO
 from sklearn.base import clone
 
 from mixzoo.analysis.agreement import Comparison
+from mixzoo.analysis.fitter import Fitter
 from mixzoo.analysis.health import NotConverged, unused_prior
 from mixzoo.analysis.selection import Sweep, sweep
 from mixzoo.analysis.thresholds import MATCHING_ROWS
@@ -75,8 +76,9 @@ def select(
     template = Mixture(**settings)
     fitting, source = template.fit_settings(), template.training_source(X, sample_weight)
     schema, by_size, data = template.prepare(source, n_components, fitting)
-    result = sweep(by_size, schema, data, asked, fitting, options, Monitor(fitting.progress))
-    warn_of([*unused_prior(by_size[result.selected], template.prior, asked), *result.warnings])
+    fitter = Fitter(by_size, schema, data, fitting, Monitor(fitting.progress))
+    result = sweep(fitter, str(n_components).strip().lower() == "auto", asked, options)
+    warn_of([*unused_prior(result.chosen[0].model, template.prior, asked), *result.warnings])
     models = {}
     for fit in result.fits:
         model = clone(template).set_params(method=fit.method, n_components=fit.n_components)

@@ -39,12 +39,11 @@ def _from_format_1(description: Description, arrays: Arrays) -> tuple[Descriptio
         found |= _by_name(arrays["phi"], "posterior", "weights.concentration", blocks, _POSTERIOR)
     for name, values in zip(description["records"], arrays["records"], strict=True):
         found[f"records/{name}"] = values
-    concentration = [description["weight_concentration"]] * len(arrays["theta"])
     return {
         "settings": description["settings"],
         "schema": description["schema"],
         "fit": description["fit"] | description["outcome"],
-        "weights": {"distribution": "Dirichlet", "concentration": concentration},
+        "membership": {"kind": "dirichlet", "prior": description["weight_concentration"]},
         "priors": [{} for _ in blocks],
     }, found
 

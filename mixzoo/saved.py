@@ -21,20 +21,19 @@ from mixzoo.data.schema import Schema
 from mixzoo.data.scratch import staged
 from mixzoo.data.table import Column
 from mixzoo.guides.mean_field import MeanField
-from mixzoo.inference.result import Fit
+from mixzoo.inference.result import NAMED_ARRAYS, Fit
+from mixzoo.inference.settings import METHODS
 from mixzoo.migrations import MIGRATIONS
-from mixzoo.models.catalogue import Catalogue
-from mixzoo.models.membership.weights import Weights
+from mixzoo.models.catalogue import MEMBERSHIPS, Catalogue
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.priors import to_data
 from mixzoo.models.spaces import Parameters, Space
 
 FORMAT_VERSION = 2
 SUFFIX = ".mixzoo"
-_NAMED_ARRAYS = ("parameters", "records", "path", "posterior", "intervals")
 _FACTS = (
     *("method", "log_likelihood", "elbo", "n_rows", "sizes", "converged", "n_starts", "n_best"),
-    *("path_steps", "seconds", "device"),
+    *("path_steps", "seconds", "device", "interval_ess"),
 )
 
 
@@ -42,7 +41,7 @@ def write_model(path: Path, fit: Fit, settings: dict[str, Any]) -> None:
     """``settings`` are the estimator's own parameters."""
     arrays = {
         f"{group}/{name}": value
-        for group in _NAMED_ARRAYS
+        for group in NAMED_ARRAYS
         for name, value in (getattr(fit, group) or {}).items()
     }
     for index, family in enumerate(fit.model.families):
@@ -54,7 +53,7 @@ def write_model(path: Path, fit: Fit, settings: dict[str, Any]) -> None:
         "schema": asdict(fit.schema),
         "fit": {key: getattr(fit, key) for key in _FACTS}
         | {"warnings": list(map(str, fit.warnings))},
-        "weights": fit.model.membership.priors["weights"],
+        "membership": {"kind": fit.model.membership.kind, "prior": fit.model.membership.given},
         "priors": [family.replaced for family in fit.model.families],
     }
     text = json.dumps(description, default=_plain).encode()
@@ -134,10 +133,13 @@ def _fit_from(description: dict[str, Any], arrays: dict[str, Any], catalogue: Ca
         )
     named: dict[str, Any] = {
         group: {name: torch.from_numpy(value) for name, value in under(f"{group}/").items()} or None
-        for group in _NAMED_ARRAYS
+        for group in NAMED_ARRAYS
     }
     size, facts = len(named["parameters"]["weights"]), description["fit"]
-    model = MixtureModel(families, size, Weights(size, description["weights"]), fast=True)
+    of_z = description["membership"]
+    model = MixtureModel(
+        families, size, MEMBERSHIPS[of_z["kind"]](size, of_z["prior"], "cpu"), True
+    )
     facts |= {
         "warnings": tuple(map(FitWarning, facts["warnings"])),
         "sizes": tuple(facts.get("sizes", ())),
@@ -157,8 +159,13 @@ def _impossible(fit: Fit) -> str | None:
     projected = space.flatten(fit.model.project(parameters))
     if not torch.allclose(projected, space.flatten(parameters), rtol=1e-4):
         return "its probabilities don't add up to 1, or a variance is too small"
-    if (fit.posterior is None) != (fit.method == "em"):
+    has = {"svi": fit.posterior is not None, "mcmc": fit.draws is not None}
+    if fit.method not in METHODS or any(own != (fit.method == m) for m, own in has.items()):
         return "its posterior doesn't go with its method"
+    if fit.draws is not None:
+        shapes = {name: tuple(own.shape[2:]) for name, own in fit.draws.items()}
+        if shapes != space.shapes or not space.contains(fit.draws):
+            return "its draws are impossible"
     if fit.posterior is not None:
         own = MeanField(fit.model).space
         if not (_has_shapes(fit.posterior, own) and own.contains(fit.posterior)):

@@ -8,6 +8,7 @@ from mixzoo.models.families.gaussian import Gaussian
 from mixzoo.models.families.negative_binomial import NegativeBinomial
 from mixzoo.models.families.poisson import Poisson
 from mixzoo.models.membership.base import Membership
+from mixzoo.models.membership.stick_breaking import StickBreaking
 from mixzoo.models.membership.weights import Weights
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.part import Natural, Statistics
@@ -25,5 +26,6 @@ __all__ = [
     "NegativeBinomial",
     "Poisson",
     "Statistics",
+    "StickBreaking",
     "Weights",
 ]

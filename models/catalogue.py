@@ -9,13 +9,15 @@ import torch
 from mixzoo.data.errors import InputError, suggestion
 from mixzoo.data.patterns import Patterns
 from mixzoo.data.schema import Schema
-from mixzoo.data.table import Column
+from mixzoo.data.table import Column, Table
 from mixzoo.models.families.base import Family, Summary
 from mixzoo.models.families.bernoulli import Bernoulli
 from mixzoo.models.families.categorical import Categorical
 from mixzoo.models.families.gaussian import Gaussian
 from mixzoo.models.families.negative_binomial import NegativeBinomial
 from mixzoo.models.families.poisson import Poisson
+from mixzoo.models.membership.base import Membership
+from mixzoo.models.membership.stick_breaking import StickBreaking
 from mixzoo.models.membership.weights import Weights
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.priors import is_distribution
@@ -24,6 +26,7 @@ Catalogue = Mapping[str, type[Family]]
 FAMILIES: Catalogue = {
     family.name: family for family in (Bernoulli, Categorical, Poisson, NegativeBinomial, Gaussian)
 }
+MEMBERSHIPS: Mapping[str, type[Membership]] = {own.kind: own for own in (Weights, StickBreaking)}
 MAX_PARAMETERS = 20_000_000
 _SUMMARY_ROWS = 4096
 
@@ -46,6 +49,7 @@ def models_for(
     schema: Schema,
     patterns: Patterns,
     sizes: Sequence[int],
+    membership: str,
     prior: Mapping[str, Any],
     catalogue: Catalogue,
     device: torch.device,
@@ -53,20 +57,19 @@ def models_for(
     """A model for each number of components, on the scale of the data unless ``prior`` says."""
     for key in prior.keys() - {"weights", *catalogue}:
         raise InputError(f"model.prior has no {key!r}; {suggestion(key, ['weights', *catalogue])}")
-    families = []
+    families, sample = [], patterns.sample(_SUMMARY_ROWS)
     for index, group in enumerate(schema.groups):
         family, names = catalogue[group[0].family], [column.name for column in group]
-        calibrated = {} if group[0].levels else family.calibrate(_summary(patterns, index, names))
-        calibrated = family.left_open(calibrated)
         settings = prior.get(family.name, {})
         if not isinstance(settings, Mapping) or is_distribution(settings):
             raise InputError(f"model.prior.{family.name} takes its settings by name, as a mapping")
         given = {key: _of_block(key, own, group, schema, sizes) for key, own in settings.items()}
+        calibrated = family.left_open(family.calibrate(_summary(patterns, sample, index, group)))
+        if given:
+            calibrated = {k: own for k, own in calibrated.items() if k not in family.default_only}
         families.append(family(len(group), len(group[0].levels), device, names, given, calibrated))
-    models = {
-        k: MixtureModel(families, k, Weights(k, prior.get("weights", 1.0), device), fast=True)
-        for k in sizes
-    }
+    of_z, given = MEMBERSHIPS[membership], prior.get("weights", 1.0)
+    models = {k: MixtureModel(families, k, of_z(k, given, device), fast=True) for k in sizes}
     largest = models[max(sizes)]
     if largest.n_parameters > MAX_PARAMETERS:
         raise InputError(
@@ -110,13 +113,17 @@ def _of_block(
     return numbers if numbers.ndim == 0 or numbers.shape[-1] == 1 else np.nan
 
 
-def _summary(patterns: Patterns, index: int, names: Sequence[str]) -> Summary:
-    ranges = [
-        (np.fmin.reduce(part.blocks[index]), np.fmax.reduce(part.blocks[index]))
-        for part in patterns
-    ]
-    lows, highs = zip(*ranges, strict=True)
-    low, high = np.fmin.reduce(lows), np.fmax.reduce(highs)
+def _summary(patterns: Patterns, sample: Table, index: int, group: Sequence[Column]) -> Summary:
+    if n_levels := len(group[0].levels):
+        low, high = np.zeros(len(group)), np.full(len(group), n_levels - 1.0)
+    else:
+        blocks = (part.blocks[index] for part in patterns)
+        ranges = [(np.fmin.reduce(block), np.fmax.reduce(block)) for block in blocks]
+        lows, highs = zip(*ranges, strict=True)
+        low, high = np.fmin.reduce(lows), np.fmax.reduce(highs)
     if np.isnan(low).any():
-        raise InputError(f"column {names[np.isnan(low).argmax()]!r} is empty; leave it out")
-    return Summary(patterns.head(_SUMMARY_ROWS).blocks[index], low, high)
+        raise InputError(
+            f"column {group[int(np.isnan(low).argmax())].name!r} is empty; leave it out"
+        )
+    width = sum(block.shape[1] for block in sample.blocks)
+    return Summary(sample.blocks[index], sample.frequency, low, high, patterns.n_rows, width)

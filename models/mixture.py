@@ -168,6 +168,16 @@ class MixtureModel:
         widths = (part.unconstrained.width for part in self.parts)
         return sum(int(size) * width for size, width in zip(sizes, widths, strict=True))
 
+    @property
+    def n_parameters_of_component(self) -> int:
+        """How many one more component would add."""
+        return 1 + sum(family.n_columns * family.unconstrained.width for family in self.families)
+
+    @cached_property
+    def has_density(self) -> bool:
+        """Whether some column is continuous."""
+        return any(family.kind_of_values() == "real" for family in self.families)
+
     def shares(self, parameters: Parameters) -> Tensor:
         """Each component's share of the rows [..., K]."""
         return self.membership.shares(**self.membership.own(parameters))
@@ -178,6 +188,10 @@ class MixtureModel:
         for family in self.families:
             found |= family.qualified(family.valid(family.own(parameters)))
         return found
+
+    def with_components(self, n_components: int) -> Self:
+        membership = type(self.membership)(n_components, self.membership.given, self.device)
+        return type(self)(self.families, n_components, membership, self.fast)
 
     def to(self, device: torch.device | None = None, fast: bool | None = None) -> Self:
         """The same model on another device, or with the other way to its likelihood."""

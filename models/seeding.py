@@ -47,27 +47,6 @@ class Seeder:
             nearest = after[starts, kept]
         return self._fit(blends * weights[..., None])
 
-    def split(
-        self, parameters: Parameters, spare: int, n_starts: int, rng: np.random.Generator
-    ) -> Parameters:
-        """S starts like these parameters, in which a spare component takes half of another."""
-        membership, families = self.pilot.feature_map.membership, self.pilot.feature_map.families
-        log_joint = self.pilot.log_joint(parameters)
-        log_joint[spare] = -torch.inf
-        responsibilities = membership.responsibilities(log_joint).values.cpu().numpy()
-        starts = {name: torch.stack([value] * n_starts) for name, value in parameters.items()}
-        shares = membership.shares(**membership.own(starts)).clone()  # [S, K]
-        for start in range(n_starts):
-            shared = int(rng.choice(len(responsibilities), p=responsibilities.mean(axis=1)))
-            own = responsibilities[shared] / responsibilities[shared].sum()
-            seeds = np.eye(self.size)[rng.choice(self.size, size=2, p=own)]
-            pull = rng.uniform(0.2, 0.9)
-            halves = self._fit((1 - pull) * own + pull * seeds)
-            for name in (family.prefix + own for family in families for own in family.priors):
-                starts[name][start, shared], starts[name][start, spare] = halves[name]
-            shares[start, [shared, spare]] = shares[start, [shared, spare]].mean()
-        return starts | membership.qualified(membership.with_shares(shares))
-
     def _fit(self, blends: NDArray[np.float64]) -> Parameters:
         weights = torch.from_numpy(blends).to(self.pilot.feature_map.device)
         return self.pilot.feature_map.maximize(self.pilot.sums(weights))

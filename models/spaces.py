@@ -172,6 +172,11 @@ def _link(support: Constraint) -> Transform:
     return link
 
 
+def n_components_of(parameters: Parameters) -> int:
+    """Of one start's parameters."""
+    return len(next(iter(parameters.values())))
+
+
 def stacked(parameters: Parameters) -> dict[str, Tensor]:
     """One start's parameters as a batch of one."""
     return {name: value[None] for name, value in parameters.items()}

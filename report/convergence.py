@@ -12,19 +12,27 @@ _GREYS, _DASHES = (INK, "#888888", "#bbbbbb"), ("-", "--", ":", "-.")
 
 
 def plot_convergence(model: Fitted | Fit, ax: Axes | None = None) -> Axes:
-    """SVI's loss, or EM's log-likelihood and Q, at each step."""
+    """SVI's loss, EM's log-likelihood and Q, or the chains' log-likelihood, at each step."""
     fit, ax = fit_of(model), canvas(ax, 2.8)
     history = fit.history()
     if fit.method == "em":
         curves = {"log-likelihood": history["log_likelihood"], "Q": history["q"]}
+    elif fit.method == "mcmc":
+        curves = {"mean of the chains": history["mean_log_likelihood"]}
+        curves["one chain"] = history["log_likelihood"]
     else:
         curves = {"−ELBO, exact": -history["elbo"].dropna(), "loss at one draw": history["loss"]}
     (label, curve), (other_label, other) = curves.items()
     ax.plot(curve, color=INK, lw=1.2, marker="." * (len(history) < 60), label=label, zorder=3)
     # Wide and pale, for it often lies right under the first.
-    ax.plot(other, color=_GREYS[2], lw=5 if len(history) < 300 else 1, label=other_label)
+    ax.plot(
+        other,
+        color=_GREYS[2],
+        lw=5 if len(history) < 300 and not fit.draws else 1,
+        label=other_label,
+    )
     ax.ticklabel_format(axis="y", useOffset=False, style="plain")
-    ax.set_ylabel("EM" if fit.method == "em" else "SVI loss")
+    ax.set_ylabel({"em": "EM", "svi": "SVI loss", "mcmc": "MCMC log-likelihood"}[fit.method])
     return _by_step(ax)
 
 

@@ -1,4 +1,4 @@
-"""Figures that judge a fit: the choice of K, the predictive check, and EM against SVI."""
+"""Figures that judge a fit: the choice of K, the predictive check, and one fit against another."""
 
 from typing import Protocol
 

@@ -63,7 +63,7 @@ def write_figures(folder: Path, run: Run) -> list[FigureFile]:
             caption = f"{name}: bars are the data, coloured by the clusters that claim them."
             plot = partial(amounts.plot_histogram, fit, column=name)
             draw("clusters", f"histogram_{index}", plot, caption)
-        if names and fit.has_whole_path:
+        if names and fit.has_whole_path and fit.method != "mcmc":
             amounts.animate(fit, column=names[0]).save(folder / "animation.gif")
             keep("steps", folder / "animation.gif", f"{fit.method.upper()}, step by step.", 100)
 
@@ -78,12 +78,12 @@ def write_figures(folder: Path, run: Run) -> list[FigureFile]:
         draw(
             "checks", "predictive_check", partial(diagnostics.plot_predictive, run.checks), caption
         )
-    if run.comparison is not None:
+    for comparison in run.comparisons:
         caption = "Each dot is a parameter, in its cluster's colour. On the line the methods agree."
         draw(
             "comparison",
-            "em_against_svi",
-            partial(diagnostics.plot_comparison, run.comparison),
+            "_against_".join(comparison.names),
+            partial(diagnostics.plot_comparison, comparison),
             caption,
         )
     for one in run.sweep.chosen:
@@ -93,6 +93,9 @@ def write_figures(folder: Path, run: Run) -> list[FigureFile]:
                 "EM's log-likelihood, and Q: the same with each row's cluster counted as data."
             )
             draw("steps", "em_log_likelihood", plot, caption)
+        elif one.method == "mcmc":
+            caption = "The log-likelihood of the sampler's draws. It should wander, but not drift."
+            draw("steps", "mcmc_log_likelihood", plot, caption)
         else:
             draw("steps", "svi_loss", plot, "SVI's loss, which is the negative ELBO.")
             plot = partial(convergence.plot_gradient_norms, one)

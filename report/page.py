@@ -10,6 +10,7 @@ import jinja2
 import pandas as pd
 from matplotlib.colors import to_hex
 
+from mixzoo.analysis.agreement import Comparison
 from mixzoo.analysis.criteria import fit_statistics, information_criteria, separation
 from mixzoo.data.errors import merged
 from mixzoo.inference.result import Fit
@@ -39,7 +40,7 @@ def _templates() -> jinja2.Environment:
 
 
 def write_report(folder: Path, run: Run) -> None:
-    fit, comparison = run.fit, run.comparison
+    fit = run.fit
     most_rows = 0 if fit.schema.image_shape else _MOST_CELLS // fit.n_components
     weights = tables.weights_table(run)
     weights["rows assigned"] = [f"{size:,.0f}" for size in separation(fit).sizes]
@@ -55,6 +56,7 @@ def write_report(folder: Path, run: Run) -> None:
         "columns": None if fit.schema.image_shape else reading.plan_table(run.plan)[:_MOST_COLUMNS],
         "criterion": tables.TITLES[run.sweep.criterion],
         "weights": weights,
+        "n_held": int((separation(fit).sizes > 0).sum()),
         "methods": tables.methods_table(run),
         "selection": tables.selection_table(run.sweep),
         "goodness": tables.goodness_in_words(run.checks.goodness),
@@ -76,15 +78,8 @@ def write_report(folder: Path, run: Run) -> None:
     if run.residuals is not None and len(run.residuals):
         top = run.residuals[:8]
         context["residuals"] = top.assign(residual=[f"{value:.2f}" for value in top.residual])
-    if comparison is not None:
-        context["agreement"] = tables.agreement_in_words(comparison)
-        context["cross_table"] = _square(comparison.cross_table, "EM", "SVI", ",")
-        context["disputed"] = comparison.disagreements.apply(
-            lambda c: c.map(
-                lambda v: tables.shown(v, ".3f" if str(c.name).endswith("_probability") else "")
-            )
-        )
-        context["side_by_side"] = _side_by_side(comparison.parameters)
+    context["pairs"] = [_pair(own) for own in run.comparisons]
+    context["side_by_side"] = tables.side_by_side(run) if run.comparisons else None
     template = _templates().get_template("report.html")
     page = template.render(context, font=None)
     if glyphs := {ord(letter) for letter in set(page) if ord(letter) >= _CJK_FROM}:
@@ -108,19 +103,26 @@ def _square(table: pd.DataFrame, down: str, across: str, spec: str) -> pd.DataFr
 
 def _confusion(run: Run, fit: Fit) -> pd.DataFrame:
     table = run.confusions[fit].table
-    if run.comparison is not None and fit is not run.fit:
-        table = table[run.comparison.matching].set_axis(table.columns, axis="columns")
+    table = table[run.matching(fit)].set_axis(table.columns, axis="columns")
     if len(table) > _MOST_GROUPS:
         table = table.loc[table.sum(axis="columns").nlargest(_MOST_GROUPS).index]
     return _square(table, f"{run.label} ", "cluster", ",")
 
 
-def _side_by_side(parameters: pd.DataFrame, most_rows: int = 24) -> pd.DataFrame:
-    """All the parameters or, if there are many, those that differ most."""
-    gap = (parameters["em"] - parameters["svi"]).abs() / parameters["em"].abs().clip(lower=1)
-    own = parameters if len(parameters) <= most_rows else parameters.loc[gap.nlargest(12).index]
-    names = tables.parameter_names(own).assign(cluster=own["component"].astype(str))
-    return names.assign(EM=own["em"].map(tables.estimate), SVI=own["svi"].map(tables.estimate))
+def _pair(comparison: Comparison) -> dict[str, Any]:
+    down, across = map(str.upper, comparison.names)
+    disputed = comparison.disagreements.apply(
+        lambda c: c.map(
+            lambda v: tables.shown(v, ".3f" if str(c.name).endswith("_probability") else "")
+        )
+    )
+    return {
+        "comparison": comparison,
+        "title": f"{down} and {across}",
+        "agreement": tables.agreement_in_words(comparison),
+        "cross_table": _square(comparison.cross_table, down, across, ","),
+        "disputed": disputed,
+    }
 
 
 def _font_for(glyphs: set[int]) -> str:

@@ -22,10 +22,15 @@ class Run:
     residuals: pd.DataFrame | None
     skipped: list[str]
     confusions: dict[Fit, Confusion]
-    comparison: Comparison | None
+    comparisons: list[Comparison]  # of the first of the chosen fits with each of the others
     version: str
 
     @property
     def fit(self) -> Fit:
         """The fit that describes the clusters: EM's, if EM ran."""
         return self.sweep.chosen[0]
+
+    def matching(self, fit: Fit) -> list[int]:
+        """A chosen fit's component for each cluster of the report."""
+        own = [one.matching.tolist() for one in self.comparisons if one.fits[1] is fit]
+        return own[0] if own else list(range(fit.n_components))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from mixzoo.analysis.agreement import Comparison
@@ -69,6 +70,11 @@ def methods_table(run: Run) -> pd.DataFrame:
         ),
         "starts at the best": lambda fit: f"{fit.n_best}/{fit.n_starts}",
         "steps": lambda fit: f"{fit.n_steps:,}",
+        "largest R-hat": lambda fit: shown(fit.r_hat, ".3f"),
+        "least effective draws": lambda fit: shown(fit.ess, ",.0f"),
+        "intervals from": lambda fit: (
+            "" if fit.intervals is None else "normal" if fit.interval_ess is None else "sampler"
+        ),
         "seconds": lambda fit: f"{fit.seconds:.2f}",
     }
     chosen = run.sweep.chosen
@@ -81,11 +87,8 @@ def weights_table(run: Run) -> pd.DataFrame:
     """Each method's weights, with the components matched to the first method's."""
     table = {"cluster": [str(k) for k in range(run.sweep.selected)]}
     for fit in run.sweep.chosen:
-        order = list(range(fit.n_components))
-        if run.comparison is not None and fit is not run.fit:
-            if (matched := run.comparison.matching.tolist()) != order:
-                table[f"{fit.method.upper()}'s number"] = [str(k) for k in matched]
-            order = matched
+        if (order := run.matching(fit)) != sorted(order):
+            table[f"{fit.method.upper()}'s number"] = [str(k) for k in order]
         table[f"{fit.method.upper()} weight"] = [f"{fit.weights[k]:.4f}" for k in order]
         if fit.intervals is not None:
             _, lower, upper = fit.intervals[SHARES]
@@ -98,14 +101,33 @@ def parameter_table(fit: Fit, most_rows: int) -> pd.DataFrame:
     """One row for each parameter and one column for each cluster, with any interval below."""
     table = fit.parameter_table()
     table = table[table.groupby("component").cumcount() < most_rows]
-    cells = [
-        estimate(value) + ("" if pd.isna(low) else f"\n{estimate(low)} to {estimate(high)}")
-        for value, low, high in zip(table.estimate, table.lower, table.upper, strict=True)
-    ]
+    cells = _with_intervals(table)
     wide = parameter_names(table[table.component == 0])
     for k in range(fit.n_components):
         wide[f"cluster {k}"] = cells[k * len(wide) : (k + 1) * len(wide)]
     return wide
+
+
+def side_by_side(run: Run, most_rows: int = 24) -> pd.DataFrame:
+    """Each method's estimates of all the parameters or, of many, those that differ most."""
+    tables = {}
+    for fit in run.sweep.chosen:
+        table = fit.parameter_table()
+        places = np.arange(len(table)).reshape(fit.n_components, -1)[run.matching(fit)].ravel()
+        tables[fit.method.upper()] = table.iloc[places].reset_index(drop=True)
+    first = next(iter(tables.values()))
+    estimates = pd.DataFrame({name: own.estimate for name, own in tables.items()})
+    gap = (estimates.max(axis=1) - estimates.min(axis=1)) / first.estimate.abs().clip(lower=1)
+    rows = first.index if len(first) <= most_rows else gap.nlargest(most_rows // 2).index
+    names = parameter_names(first.loc[rows]).assign(cluster=first.component[rows].astype(str))
+    return names.assign(**{name: _with_intervals(own.loc[rows]) for name, own in tables.items()})
+
+
+def _with_intervals(table: pd.DataFrame) -> list[str]:
+    return [
+        estimate(value) + ("" if pd.isna(low) else f"\n{estimate(low)} to {estimate(high)}")
+        for value, low, high in zip(table.estimate, table.lower, table.upper, strict=True)
+    ]
 
 
 def parameter_names(table: pd.DataFrame) -> pd.DataFrame:
@@ -114,10 +136,11 @@ def parameter_names(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def agreement_in_words(comparison: Comparison) -> str:
+    rows = f"{comparison.agreement:.1%} of the rows"
     if comparison.agreement > 0.999:
         differing = comparison.n_disagreements
-        return f"agree on all but {differing:,} of the rows" if differing else "agree on every row"
-    return f"agree on {comparison.agreement:.1%} of the rows"
+        rows = f"all but {differing:,} of the rows" if differing else "every row"
+    return f"{' and '.join(map(str.upper, comparison.names))} agree on {rows}"
 
 
 def goodness_in_words(goodness: Goodness) -> str:

@@ -20,9 +20,9 @@ def describe_run(run: Run) -> str:
         parts.append("\n".join(map(printable, checks)))
     parts.append(tables.weights_table(run).to_string(index=False))
     parts.append(tables.methods_table(run).to_string(index=False))
-    if (comparison := run.comparison) is not None:
-        parts.append(
-            f"EM and SVI {tables.agreement_in_words(comparison)} "
-            f"(adjusted Rand index {comparison.adjusted_rand_index:.3f})."
-        )
+    agreements = [
+        f"{tables.agreement_in_words(own)} (adjusted Rand index {own.adjusted_rand_index:.3f})."
+        for own in run.comparisons
+    ]
+    parts += ["\n".join(agreements)] if agreements else []
     return "\n" + "\n\n".join(parts)

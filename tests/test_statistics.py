@@ -49,7 +49,9 @@ def test_one_component_has_binomial_intervals_even_at_the_boundary(method):
     for row, count in zip(table[1:4].itertuples(), (300, 600, 100), strict=True):
         wilson = stats.binomtest(count, 1000).proportion_ci(method="wilson")
         assert (row.lower, row.upper) == pytest.approx(tuple(wilson), abs=1e-3)
-    assert table.lower[4] < 2e-4 and 0.003 < table.upper[4] < 0.01
+    added = 0.5 if method == "em" else 1  # Jeffreys' interval, and that of the flat prior
+    assert table.lower[4] < 1e-4
+    assert table.upper[4] == pytest.approx(stats.beta(added, 1000 + added).ppf(0.975), rel=1e-3)
     assert table.loc[0, ["sd", "lower", "upper"]].tolist() == pytest.approx([0, 1, 1])
 
 

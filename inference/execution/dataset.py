@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from mixzoo.data.patterns import MEMORY, Patterns
 from mixzoo.data.table import Table
@@ -69,18 +69,23 @@ class Dataset:
         self._all_kept = room >= 0
 
     def e_step(
-        self, coefficients: Tensor, dtype: torch.dtype = torch.float64, counts: Tensor | None = None
+        self,
+        coefficients: Tensor,
+        dtype: torch.dtype = torch.float64,
+        counts: Tensor | None = None,
+        generator: Generator | None = None,
     ) -> Expectation:
         """The E-step under the coefficients [S, K, F] of S starts.
 
         ``counts`` [S, N] give each start its own data, as bootstrap replicates have. The
-        log-likelihoods then lack ``h(x)``.
+        log-likelihoods then lack ``h(x)``. With a ``generator``, the statistics are those of one
+        draw of the rows' components.
         """
         narrow, totals, passed = coefficients.to(dtype), None, 0
         for batch in self:
             n_scores = max(_SCORES[narrow.device.type] // len(batch), _FEWEST_SCORES)
             own = None if counts is None else counts[:, None, passed : passed + len(batch)]
-            value, sums = _e_step(batch, narrow, own, n_scores // narrow.shape[1] + 1)
+            value, sums = _e_step(batch, narrow, own, n_scores // narrow.shape[1] + 1, generator)
             totals = (value, sums) if totals is None else (totals[0] + value, totals[1] + sums)
             passed += len(batch)
         if totals is None:  # a worker with no rows
@@ -115,6 +120,19 @@ class Dataset:
         weighted = sample.with_frequency(sample.frequency * self.patterns.n_rows / size)
         return replace(self, patterns=Patterns([weighted], memory=1 << 62))
 
+    def as_batch(self, size: int) -> Batch:
+        """Every worker's rows together or, past ``size`` patterns, a fixed sample of them."""
+        if len(self._kept) == 1 and len(self._kept[0]) == self.patterns.n_patterns <= size:
+            return self._kept[0]
+        return Batch(self.feature_map, self.patterns.sample(size))
+
+    def precision_for(self, n_scores: int) -> torch.dtype:
+        """Single precision for a search with so many scores a row, but only where it pays."""
+        work = self.n_cells * n_scores
+        pays = any(n_scores >= least and work > needed for least, needed in thresholds.FLOAT32_FROM)
+        suits = all(form.suits_float32 for form in self.feature_map.family_forms)
+        return torch.float32 if pays and suits else torch.float64
+
     @property
     def for_search(self) -> "Dataset":
         """The rows on which starts are compared. They may have a feature map of their own."""
@@ -132,16 +150,26 @@ class Dataset:
 
 
 def _e_step(
-    batch: Batch, coefficients: Tensor, counts: Tensor | None, n_starts: int
+    batch: Batch,
+    coefficients: Tensor,
+    counts: Tensor | None,
+    n_starts: int,
+    generator: Generator | None,
 ) -> tuple[Tensor, Tensor]:
     """One batch's share, ``n_starts`` at a time. ``counts`` are [S, 1, N]."""
     if len(coefficients) > n_starts:
         runs = (slice(first, first + n_starts) for first in range(0, len(coefficients), n_starts))
         parts = [
-            _e_step(batch, coefficients[r], None if counts is None else counts[r], n_starts)
+            _e_step(
+                batch, coefficients[r], None if counts is None else counts[r], n_starts, generator
+            )
             for r in runs
         ]
         return torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts])
     counts, membership = batch.counts if counts is None else counts, batch.feature_map.membership
-    responsibilities, log_evidence = membership.responsibilities(batch.scores(coefficients), counts)
-    return (log_evidence * counts).sum((1, 2)), batch.sums(responsibilities).double()
+    if generator is None:
+        assigned, log_evidence = membership.responsibilities(batch.scores(coefficients), counts)
+    else:
+        responsibilities, log_evidence = membership.responsibilities(batch.scores(coefficients))
+        assigned = membership.drawn(responsibilities, counts, generator)
+    return (log_evidence * counts).sum((1, 2)), batch.sums(assigned).double()

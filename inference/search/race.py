@@ -1,7 +1,8 @@
-"""Run starts in waves that fit in memory, and keep the best."""
+"""Run waves of random starts, improve each wave's best by growing and merging, and keep one."""
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 
@@ -9,27 +10,37 @@ from mixzoo.data.errors import InputError
 from mixzoo.inference import thresholds
 from mixzoo.inference.algorithms.ascent import Ascent, Stopping, ascend
 from mixzoo.inference.algorithms.base import Algorithm
-from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.search.labelling import order_by_priors
+from mixzoo.inference.search.ranking import Standing, is_better, place_of_best, standings
 from mixzoo.inference.search.starts import Starts
 from mixzoo.inference.search.stopping import same_optimum
 from mixzoo.models.spaces import Parameters, stacked, unstacked
 
 
-def search_precision(data: Dataset, n_scores: int) -> torch.dtype:
-    """Single precision only where it pays. The winner always finishes in double."""
-    work = data.for_search.n_cells * n_scores
-    pays = any(n_scores >= least and work > needed for least, needed in thresholds.FLOAT32_FROM)
-    suits = all(form.suits_float32 for form in data.feature_map.family_forms)
-    return torch.float32 if pays and suits else torch.float64
+class Entry(NamedTuple):
+    """One start, and where it led."""
+
+    start: Parameters
+    ascent: Ascent
+    standing: Standing
+
+    @property
+    def objective(self) -> float:
+        return self.standing.objective
+
+    @property
+    def states(self) -> Parameters:
+        return self.ascent.states
 
 
 class Race:
-    """After :meth:`run`, ``winner`` is the ascent of the best start, which began at ``start``."""
+    """After :meth:`run`, ``winner`` is the best entry, and ``objectives`` has each start's end.
 
-    winner: Ascent
-    start: Parameters
+    A start that was improved counts once, at the end of its improvements.
+    """
+
+    winner: Entry
 
     def __init__(
         self,
@@ -39,78 +50,164 @@ class Race:
         monitor: Monitor,
     ) -> None:
         self.starts, self.stopping, self.monitor = starts, stopping, monitor
-        size = starts.model.n_components
+        size, self._sample = starts.model.n_components, starts.data.for_search
         prescribed = starts.given is not None or stopping.tolerance is None  # so follow it exactly
-        dtype = search_precision(starts.data, starts.n_first * size)
-        self.algorithm = algorithm_in(torch.float64 if prescribed else dtype)
+        dtype = self._sample.precision_for(starts.wave_size * size)
+        self._dtype = torch.float64 if prescribed else dtype
+        self.algorithm, self._searches = algorithm_in(self._dtype), not prescribed
         self.objectives: list[float] = []
-        fitting = thresholds.WAVE_NUMBERS // (size * starts.data.feature_map.n_features)
-        self._per_wave = max(1, min(thresholds.MOST_IN_WAVE, fitting))
-
-    @property
-    def best(self) -> float:
-        return max(self.objectives, default=-math.inf)
+        fitting = thresholds.BATCH_NUMBERS // (size * starts.data.feature_map.n_features)
+        self._per_batch = max(1, min(thresholds.MOST_IN_BATCH, fitting))
 
     @property
     def margin(self) -> float:
-        return same_optimum(self.starts.data.patterns, self.best)
+        return same_optimum(self.starts.data.patterns, self.winner.objective)
 
     @property
     def n_best(self) -> int:
-        least = self.best - self.margin
-        return sum(objective >= least for objective in self.objectives)
+        best, margin = self.winner.objective, self.margin
+        return sum(abs(objective - best) <= margin for objective in self.objectives)
 
     def run(self, label: str, relabel: bool = False) -> "Race":
         """With ``relabel``, the winner also tries the numbering that suits the priors best."""
-        starts = self.starts
         with self.monitor.bar(label) as self._bar:
-            self._run_up_to(starts.n_first)
-            # Far outliers can lead every start to waste a component, while two clusters share one.
-            most = starts.cap - thresholds.SPLITS
-            while self.stopping.tolerance and len(self.objectives) <= most:
-                if not (math.isfinite(self.best) and self._repair()):
+            self.winner = self._wave()
+            if not math.isfinite(self.winner.objective):
+                raise InputError("no start reached a finite likelihood; check the priors and init")
+            for parameters in self.starts.related if self._searches else ():
+                self._inherit(self.starts.inherited(parameters))
+            if self._searches and self.starts.can_grow and not self._is_plain():
+                self.winner = self._improved(self.winner)
+            for _ in range(1, self.starts.n_waves):
+                if self.n_best >= self.starts.n_repeats:
                     break
-            while self.n_best < thresholds.AUTO_REPEATS and len(self.objectives) < starts.cap:
-                self._run_up_to(min(starts.cap, len(self.objectives) + starts.n_first))
-            if relabel and math.isfinite(self.best):
+                self._challenge(self._wave())
+            if relabel:
                 self._relabel()
-        if not math.isfinite(self.best):
-            raise InputError("no start reached a finite likelihood; check the priors and init")
         return self
 
-    def estimate(self) -> Parameters:
-        """The winner's parameters."""
-        return unstacked(self.algorithm.estimate(self.winner.states))
-
-    def _enter(self, parameters: Parameters) -> None:
-        states, lead = self.algorithm.init(parameters), self.best
-        slot, tick = self.monitor.checkpoint.slot(), lambda _: self._bar.update()
-        ascent = ascend(self.algorithm, states, self.stopping, lead=lead, slot=slot, tick=tick)
-        self.objectives += ascent.objectives.tolist()
-        if self.best > lead:
-            best = int(ascent.objectives.argmax())
-            self.start = stacked(unstacked(states, best))
-            self.winner = ascent._replace(
-                objectives=ascent.objectives[best, None],
-                states=stacked(unstacked(ascent.states, best)),
-                converged=ascent.converged[best, None],
+    def _wave(self) -> Entry:
+        best, size = None, self.starts.wave_size
+        for first in range(0, size, self._per_batch):
+            entry, objectives = self._enter(
+                self.starts.draw(min(self._per_batch, size - first)), best
             )
+            self.objectives += objectives
+            best = entry if best is None else self._better(best, entry)
+        assert best is not None
+        return best
 
-    def _run_up_to(self, total: int) -> None:
-        while len(self.objectives) < total:
-            self._enter(self.starts.draw(min(self._per_wave, total - len(self.objectives))))
+    def _challenge(self, head: Entry) -> None:
+        """Let the best of a later wave try for the winner's place, alone and crossed with it."""
+        holder, grows = self.winner, self._searches and math.isfinite(head.objective)
+        head = self._improved(head, rival=holder) if grows else head
+        self.winner = self._better(holder, head)
+        if not grows or self._alike(head, holder):
+            return
+        parents = self._estimate(holder), self._estimate(head)
+        child = self._enter(self.starts.crossed(*parents), self.winner)[0]
+        self.winner = self._succeeded(self.winner, child)
+        if self.starts.have_same_clusters(*parents):  # so they differ only in a few rows
+            self._count_as_winner(holder, head)
+
+    def _inherit(self, start: Parameters) -> None:
+        """It counts as a start, unless the user has said how many there are."""
+        entry, _ = self._enter(start, self.winner)
+        if self.starts.is_auto:
+            self.objectives.append(entry.objective)
+            self.winner = self._better(self.winner, entry)
+        else:
+            self.winner = self._succeeded(self.winner, entry)
+
+    def _is_plain(self) -> bool:
+        """Whether many starts agree on an optimum that needs every one of its components."""
+        least = (
+            thresholds.PLAIN_REPEATS_IF_AUTO if self.starts.is_auto else thresholds.PLAIN_REPEATS
+        )
+        enough = max(least, thresholds.PLAIN_SHARE * len(self.objectives))
+        return self.n_best >= enough and not self.starts.has_spare(self._estimate(self.winner))
+
+    def _improved(self, head: Entry, rival: Entry | None = None) -> Entry:
+        """Regrow it until that keeps failing, or until it has come to the rival's optimum."""
+        n_returns = n_failures = 0
+        for _ in range(thresholds.MOST_ROUNDS):
+            if n_returns == thresholds.MOST_RETURNS or n_failures == thresholds.MOST_FAILURES:
+                break
+            if not math.isfinite(head.objective) or (rival and self._alike(head, rival)):
+                break
+            entry, _ = self._enter(self.starts.regrown(self._estimate(head)), head)
+            returned, before = self._alike(entry, head), head
+            head = self._succeeded(head, entry)
+            if returned or head is before:
+                n_returns, n_failures = n_returns + returned, n_failures + 1
+            else:
+                n_returns = n_failures = 0
+        return self._thinned(head) if self.starts.can_thin else head
+
+    def _thinned(self, head: Entry) -> Entry:
+        """With components emptied, for as long as that gains."""
+        while (start := self.starts.thinned(self._estimate(head))) is not None:
+            head, before = self._succeeded(head, self._enter(start, head)[0]), head
+            if head is before:
+                break
+        return head
 
     def _relabel(self) -> None:
         """It is no new start: the starts that found the winner's clusters share in its gain."""
-        model, estimate, least = self.starts.model, self.estimate(), self.best - self.margin
-        self._enter(stacked(model.space.reorder(estimate, order_by_priors(model, estimate))))
-        relabelled = self.objectives.pop()
-        self.objectives = [max(own, relabelled) if own >= least else own for own in self.objectives]
+        model, before = self.starts.model, self.winner
+        estimate = self._estimate(before)
+        start = stacked(model.space.reorder(estimate, order_by_priors(model, estimate)))
+        self.winner = self._better(before, self._enter(start, before)[0])
+        self._count_as_winner(before)
 
-    def _repair(self) -> bool:
-        """Whether putting a wasted component to use found a better optimum."""
-        better = self.best + self.margin
-        repairs = self.starts.repair(self.estimate(), min(self._per_wave, thresholds.SPLITS))
-        if repairs is not None:
-            self._enter(repairs)
-        return self.best >= better
+    def _count_as_winner(self, *entries: Entry) -> None:
+        """Count the starts that ended where these did among those that found the best."""
+        self.objectives = [
+            self.winner.objective
+            if any(abs(own - entry.objective) <= self.margin for entry in entries)
+            else own
+            for own in self.objectives
+        ]
+
+    def _enter(self, parameters: Parameters, leader: Entry | None) -> tuple[Entry, list[float]]:
+        """The best of these starts, and the objectives of all."""
+        states = self.algorithm.init(parameters)
+        # A flawed leader may be beaten by a lower objective.
+        lead = leader.objective if leader and leader.standing.is_sound else -math.inf
+        ascent = self._ascend(states, lead)
+        estimates = self.algorithm.estimate(ascent.states)
+        ends = standings(self.starts.model, self._sample, self._dtype, ascent.objectives, estimates)
+        best = place_of_best(ends)
+        start = stacked(unstacked(states, best))
+        objectives = [end.objective for end in ends]
+        if objectives[best] < max(objectives):
+            # It was not the leader, so it may have been dropped, and its path was not kept.
+            entry, (objectives[best],) = self._enter(stacked(unstacked(parameters, best)), None)
+            return entry, objectives
+        own = ascent._replace(
+            objectives=ascent.objectives[best, None],
+            states=stacked(unstacked(ascent.states, best)),
+            converged=ascent.converged[best, None],
+        )
+        return Entry(start, own, ends[best]), objectives
+
+    def _ascend(self, states: Parameters, lead: float) -> Ascent:
+        slot, tick = self.monitor.checkpoint.slot(), lambda _: self._bar.update()
+        return ascend(self.algorithm, states, self.stopping, lead=lead, slot=slot, tick=tick)
+
+    def _estimate(self, entry: Entry) -> Parameters:
+        return unstacked(self.algorithm.estimate(entry.states))
+
+    def _alike(self, one: Entry, other: Entry) -> bool:
+        return abs(one.objective - other.objective) <= self.margin
+
+    def _better(self, holder: Entry, challenger: Entry) -> Entry:
+        least = self.stopping.tolerance or 0.0  # a smaller gain is only a later stop
+        return challenger if is_better(challenger.standing, holder.standing, least) else holder
+
+    def _succeeded(self, head: Entry, entry: Entry) -> Entry:
+        """The better of a start and what was made from it, which then stands in its place."""
+        better = self._better(head, entry)
+        if head.objective in self.objectives:
+            self.objectives[self.objectives.index(head.objective)] = better.objective
+        return better

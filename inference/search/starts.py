@@ -1,19 +1,26 @@
 """How many starts a fit gets, and where they are."""
 
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
 import numpy as np
 import torch
+from torch.nn.functional import normalize
 
 from mixzoo.data.schema import Schema
 from mixzoo.inference import thresholds
 from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.runtime import Stream, random_stream
+from mixzoo.inference.search.growth import Clusters, Grower, GrowthRows, agreed, growth_rows
 from mixzoo.inference.search.initial import given_for, with_given
-from mixzoo.inference.settings import Settings
+from mixzoo.inference.settings import Method, Settings
 from mixzoo.models.batch import Batch
 from mixzoo.models.feature_map import FeatureMap
 from mixzoo.models.mixture import MixtureModel
+from mixzoo.models.part import EMPTY
 from mixzoo.models.seeding import PILOT_ROWS, Seeder
-from mixzoo.models.spaces import Parameters, stacked
+from mixzoo.models.spaces import Parameters, n_components_of, stacked
 
 
 def seeder_for(data: Dataset, seed: int) -> Seeder:
@@ -22,55 +29,121 @@ def seeder_for(data: Dataset, seed: int) -> Seeder:
     return Seeder(Batch(FeatureMap(own.membership, own.families, [pilot]), pilot))
 
 
+class Effort(NamedTuple):
+    wave_size: int  # random starts
+    n_waves: int = 1  # at most,
+    n_repeats: int = 1  # until the best optimum was found this often
+
+
 class Starts:
-    """``n_first`` are drawn at first, and more up to ``cap`` while the best is in doubt."""
+    """Waves of random starts, and the starts that grow from a fit.
+
+    ``related`` are the estimates of other fits to the same data, with any number of components.
+    """
 
     def __init__(
-        self, model: MixtureModel, schema: Schema, data: Dataset, settings: Settings
+        self,
+        model: MixtureModel,
+        schema: Schema,
+        data: Dataset,
+        settings: Settings,
+        method: Method,
+        related: Sequence[Parameters] = (),
     ) -> None:
         self.model, self.schema, self.data, self.seed = model, schema, data, settings.seed
         self.given = given_for(settings.init, model.n_components)
-        self._seeder, self._n_waves = seeder_for(data, settings.seed), 0
+        self._seeder, self._n_drawn = seeder_for(data, settings.seed), 0
+        self.is_auto = settings.n_init == "auto"
         if settings.n_init != "auto":
-            self.n_first = self.cap = settings.n_init
+            plan = Effort(settings.n_init)
         elif model.n_components == 1 or self.given:
-            self.n_first = self.cap = 1
+            plan = Effort(1)
         else:
             sample = data.for_search
             work = sample.n_cells + thresholds.CELLS_PER_PATTERN * sample.patterns.n_patterns
             work += thresholds.CELLS_PER_TABULATED * sum(sample.feature_map.n_tabulated.values())
             work *= model.n_components
-            plans = (plan for most, *plan in thresholds.AUTO_STARTS if work < most)
-            self.n_first, self.cap = map(int, next(plans))
+            plan = next(Effort(*own) for most, own in thresholds.AUTO_STARTS if work < most)
+        self.wave_size, self.n_waves, self.n_repeats = plan
+        self.can_grow = self.wave_size > 1 and model.n_components > 1 and not self.given
+        moved = [{name: x.to(model.device) for name, x in own.items()} for own in related]
+        self.related: Sequence[Parameters] = () if self.given or model.n_components == 1 else moved
+        # A component never lowers the likelihood, so only a prior can have it empty.
+        self.can_thin = self.can_grow and method != "em"
+        self._leaves_empty = self.can_thin and model.membership.leaves_empty
 
     def draw(self, n_starts: int) -> Parameters:
         """Random starts, but for the values that the user gave."""
         starts = self._seeder.draw(n_starts, self.model.n_components, self._rng(Stream.STARTS))
         return with_given(self.model, self.schema, starts, self.given) if self.given else starts
 
-    def repair(self, parameters: Parameters, n_starts: int) -> Parameters | None:
-        """Starts in which a component that these parameters waste splits another, if one is."""
-        if (spare := self._spare_component(parameters)) is None:
+    def regrown(self, parameters: Parameters) -> Parameters:
+        """A start that grows from these parameters, which may have fewer components."""
+        grower = self._grower()
+        return self._start_at(grower.regrown(parameters, self.model.n_components), grower)
+
+    def crossed(self, one: Parameters, other: Parameters) -> Parameters:
+        """A start that takes the components of two optima, and merges them down."""
+        grower = self._grower()
+        both = grower.at({name: torch.cat([one[name], other[name]]) for name in one})
+        both = grower.settled(both, thresholds.GROWTH_STEPS)
+        return self._start_at(grower.merged(both, self.model.n_components), grower)
+
+    def inherited(self, parameters: Parameters) -> Parameters:
+        """The start that a related fit gives."""
+        if (size := n_components_of(parameters)) == self.model.n_components:
+            return stacked(parameters)
+        if size < self.model.n_components:
+            return self.regrown(parameters)
+        grower = self._grower()
+        return self._start_at(grower.merged(grower.at(parameters), self.model.n_components), grower)
+
+    def thinned(self, parameters: Parameters) -> Parameters | None:
+        """A start that leaves one more component empty, if one might not be worth its prior."""
+        grower = self._grower()
+        has_rows = grower.at(parameters).n_rows * self.data.patterns.n_rows > EMPTY * grower.n_rows
+        used = grower.at({name: value[has_rows] for name, value in parameters.items()})
+        most_loss = thresholds.THINNING_PRICES * grower.price_of_component
+        fewer = grower.merged(used, max(1, used.size - 1), most_loss)
+        if self.data.workers.gather(fewer is used)[0]:
             return None
-        return self._seeder.split(parameters, spare, n_starts, self._rng(Stream.SPLITS))
+        return self._start_at(fewer, grower)
+
+    def has_spare(self, parameters: Parameters) -> bool:
+        """Whether some component adds less to the likelihood than BIC asks of it."""
+        grower = self._grower()
+        least = float(grower.removals(grower.at(parameters)).loss.min())
+        return self.data.workers.gather(least < grower.price_of_component)[0]
+
+    def have_same_clusters(self, one: Parameters, other: Parameters) -> bool:
+        """Whether each component of either holds nearly the same rows as one of the other."""
+        grower = self._grower()
+        first, second = (
+            normalize(grower.at(own).memberships.double(), dim=1) for own in (one, other)
+        )
+        cosines = first @ second.T  # [K, K]
+        least = float(torch.cat([cosines.amax(0), cosines.amax(1)]).min())
+        return self.data.workers.gather(least > thresholds.SAME_CLUSTER)[0]
+
+    def _grower(self) -> Grower:
+        return Grower(self.model, self._growth_rows, self._rng(Stream.GROWTH))
+
+    @cached_property
+    def _growth_rows(self) -> GrowthRows:
+        return growth_rows(self.data.for_search, self.model.n_components)
+
+    def _start_at(self, clusters: Clusters, grower: Grower) -> Parameters:
+        """With the largest component first, and with empty ones to make up the number."""
+        clusters = grower.pruned(clusters) if self._leaves_empty else clusters
+        order = clusters.n_rows.argsort(descending=True, stable=True)
+        order = torch.cat([order, order[:1].expand(self.model.n_components - clusters.size)])
+        shares = clusters.n_rows[order] / grower.n_rows
+        shares[clusters.size :] = thresholds.EMPTY_SHARE
+        membership = self.model.membership
+        start = {name: value[order] for name, value in clusters.parameters.items()}
+        start |= membership.qualified(membership.with_shares(shares))
+        return stacked(agreed(start, self.data))
 
     def _rng(self, stream: Stream) -> np.random.Generator:
-        self._n_waves += 1
-        return random_stream(self.seed, stream, self.model.n_components, self._n_waves - 1)
-
-    def _spare_component(self, parameters: Parameters) -> int | None:
-        """A component that the likelihood can do without."""
-        size, sample = self.model.n_components, self.data.for_search
-        feature_map = sample.feature_map
-        if size > thresholds.MOST_COMPONENTS_TO_REPAIR:
-            return None
-        # Copy k lacks component k, and the last keeps them all. Each gets one EM step.
-        copies = {name: torch.cat([own] * (size + 1)) for name, own in stacked(parameters).items()}
-        of_z, *of_cells = feature_map.naturals(copies)
-        of_z.eta[:-1].diagonal(dim1=0, dim2=1).fill_(-1e100)
-        statistics = sample.e_step(feature_map.assemble([of_z, *of_cells])).statistics
-        stepped = feature_map.maximize(statistics, copies)
-        values = sample.e_step(feature_map.coefficients(stepped)).log_likelihood
-        spare = int(values[:-1].argmax())
-        worth = (self.model.n_parameters + 1) / size  # a nat for each of its parameters
-        return spare if values[spare] > values[-1] - worth else None
+        self._n_drawn += 1
+        return random_stream(self.seed, stream, self.model.n_components, self._n_drawn - 1)

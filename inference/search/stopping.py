@@ -21,7 +21,8 @@ def stopping_for(settings: Settings, data: Dataset, polish: bool = False) -> Sto
         tolerance = min(tolerance, max(thresholds.POLISHED_TOLERANCE, rounding))
     if settings.tol is not None:
         tolerance = settings.tol * n_rows
-    patience = None if polish else thresholds.PATIENCE_IF_MANY if many else thresholds.PATIENCE
+    small = data.n_cells <= thresholds.SMALL_CELLS and not many
+    patience = None if polish else thresholds.PATIENCE_IF_SMALL if small else thresholds.PATIENCE
     return Stopping(tolerance, settings.max_steps, settings.accelerate, patience)
 
 

@@ -20,6 +20,7 @@ from mixzoo.data.detect.plan import Plan
 from mixzoo.data.errors import InputError
 from mixzoo.data.source import Source
 from mixzoo.estimator import Mixture
+from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.result import Fit
 from mixzoo.inference.settings import Settings
 from mixzoo.report.csv_files import append_csv
@@ -40,9 +41,11 @@ def write_outputs(
     reason = on_request.format(", for this model is large" if wanted else "")
     try:
         if wanted is True or (wanted and intervals.is_routine(sweep.chosen[0])):
-            sweep = sweep.with_chosen([intervals.with_intervals(fit) for fit in sweep.chosen])
-        else:
-            skipped.append(f"Intervals {reason}")
+            monitor = Monitor(config.inference.progress)
+            sweep = sweep.with_chosen(intervals.all_with_intervals(sweep.chosen, monitor))
+        elif lacking := [fit.method.upper() for fit in sweep.chosen if fit.intervals is None]:
+            whose = f" for {' and '.join(lacking)}" * (len(lacking) < len(sweep.chosen))
+            skipped.append(f"Intervals{whose} {reason}")
         if wanted is True or (wanted and Checks(sweep.chosen[0]).residuals_are_routine):
             residuals = Checks(sweep.chosen[0]).bivariate_residuals
         elif sum(bool(column.levels) for column in plan.schema.columns) > 1:
@@ -53,9 +56,9 @@ def write_outputs(
     skipped += map(str, unused_prior(chosen[0].model, config.model.prior, config.inference.methods))
     tallies = write_assignments(folder / "assignments.csv", source, chosen, sweep.fits)
 
+    by_method = pd.concat({fit.method: fit.parameter_table() for fit in chosen}, names=["method"])
+    append_csv(folder / "parameters.csv", by_method.reset_index("method"))
     for fit in chosen:
-        table = fit.parameter_table()
-        append_csv(folder / "parameters.csv", table.assign(method=fit.method)[["method", *table]])
         settings = _estimator(config, fit).settings_to_save()
         saved.write_model(folder / f"{fit.method}{saved.SUFFIX}", fit, settings)
     append_csv(folder / "selection.csv", sweep.table.reset_index())
@@ -74,7 +77,7 @@ def write_outputs(
         residuals=residuals,
         skipped=skipped,
         confusions=tallies.confusions,
-        comparison=tallies.comparison,
+        comparisons=tallies.comparisons,
         version=__version__,
     )
     if config.output.report:
@@ -95,6 +98,7 @@ def _estimator(config: Config, fit: Fit) -> Mixture:
         config.model.family,
         fit.n_components,
         method=fit.method,
+        membership=config.model.membership,
         random_state=config.inference.seed,
         prior=config.model.prior or None,
         data_options=data,
@@ -117,6 +121,10 @@ def _summary(run: Run, facts: dict[str, Any]) -> dict[str, Any]:
             del entry["elbo"]
         elif (concentration := fit.posterior.get("weights.concentration")) is not None:
             entry["weight_concentration"] = concentration.tolist()
+        if fit.mixing is not None:
+            entry |= {"r_hat": fit.r_hat, "ess": fit.ess}
+        if fit.intervals is not None:
+            entry["intervals"] = "normal" if fit.interval_ess is None else "sampler"
         if fit in run.confusions:
             entry["accuracy"] = run.confusions[fit].accuracy
         fits.append(entry)
@@ -135,12 +143,17 @@ def _summary(run: Run, facts: dict[str, Any]) -> dict[str, Any]:
         "goodness_of_fit": asdict(run.checks.goodness),
         "classification": [list(row.values()) for row in _records(run.checks.classification)],
     }
-    if run.comparison is not None:
-        summary["comparison"] = {
-            "svi_component_of_each_em_component": run.comparison.matching.tolist(),
-            "agreement": run.comparison.agreement,
-            "adjusted_rand_index": run.comparison.adjusted_rand_index,
+    comparisons = [
+        {
+            "methods": own.names,
+            f"{own.names[1]}_component_of_each_{own.names[0]}_component": own.matching.tolist(),
+            "agreement": own.agreement,
+            "adjusted_rand_index": own.adjusted_rand_index,
         }
+        for own in run.comparisons
+    ]
+    if comparisons:
+        summary |= {"comparison": comparisons[0], "comparisons": comparisons}
     return summary
 
 

@@ -32,6 +32,7 @@ RESULTS = (
     "config.yaml",
     "em.mixzoo",
     "svi.mixzoo",
+    "mcmc.mixzoo",
 )
 _FIGURE = r"figures/\w+\.(png|gif)"
 

@@ -66,7 +66,7 @@ def assignment_columns(keys: pd.DataFrame, assigned: dict[str, Assigned]) -> pd.
 @dataclass
 class Tallies:
     confusions: dict[Fit, Confusion]
-    comparison: Comparison | None
+    comparisons: list[Comparison]  # of the first fit with each of the others
 
 
 def write_assignments(
@@ -76,10 +76,8 @@ def write_assignments(
     label = source.options.label
     scorers = {fit: Scorer(fit) for fit in [*chosen, *(others if label else ())]}
     confusions = {fit: Confusion(fit.n_components) for fit in scorers if label}
-    comparison = None
-    if len(chosen) == 2:
-        sample = chosen[0].training_data().sample(MATCHING_ROWS)
-        comparison = Comparison(chosen[0], chosen[1], sample, most_rows=15)
+    sample = chosen[0].training_data().sample(MATCHING_ROWS)
+    comparisons = [Comparison(chosen[0], other, sample, most_rows=15) for other in chosen[1:]]
     for sheet, table in source.encoded(chosen[0].schema):
         keys = row_keys(source, sheet)
         assigned = {fit: scorer.assigned(table) for fit, scorer in scorers.items()}
@@ -89,6 +87,6 @@ def write_assignments(
             groups = label_groups(sheet, label, source.options.day_first)
             for fit, confusion in confusions.items():
                 confusion.add(groups, assigned[fit].clusters, table.frequency)
-        if comparison is not None:
-            comparison.add(keys, assigned[chosen[0]], assigned[chosen[1]], table.frequency)
-    return Tallies(confusions, comparison)
+        for comparison, other in zip(comparisons, chosen[1:], strict=True):
+            comparison.add(keys, assigned[chosen[0]], assigned[other], table.frequency)
+    return Tallies(confusions, comparisons)

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from mixzoo.analysis.fitter import Fitter
 from mixzoo.analysis.selection import sweep
 from mixzoo.commands import run_folder
 from mixzoo.commands.outputs import write_outputs
@@ -68,13 +69,19 @@ def train(
         states = workers.gather(states)[0]
         checkpoint = Checkpoint(path, identity, inference.checkpoint_seconds, states)
         models, data = prepare(
-            schema, patterns, sizes, config.model.prior, catalogue, inference, workers
+            schema,
+            patterns,
+            sizes,
+            config.model.membership,
+            config.model.prior,
+            catalogue,
+            inference,
+            workers,
         )
         monitor = Monitor(inference.progress if leading else False, checkpoint)
         try:
-            result = sweep(
-                models, schema, data, inference.methods, inference, config.selection, monitor
-            )
+            fitter = Fitter(models, schema, data, inference, monitor)
+            result = sweep(fitter, sizes == "auto", inference.methods, config.selection)
         except KeyboardInterrupt:
             if path is not None and path.exists():
                 checkpoint.write()
@@ -85,7 +92,7 @@ def train(
         return
     if path.exists():  # a long run: its last steps are worth keeping too
         checkpoint.write()
-    del data, monitor, checkpoint
+    del fitter, data, monitor, checkpoint
 
     with StagedFolder(folder) as staged:
         run = write_outputs(staged.draft, name, config, source, plan, result, facts)

@@ -28,9 +28,27 @@ from mixzoo.models.spaces import Parameters
 class Summary:
     """A block of training data at a glance, for defaults that must suit its scale."""
 
-    sample: Block  # [n, D]
-    low: NDArray[np.float64]  # [D]
+    sample: Block  # [n, D]: distinct rows, or a draw from them
+    frequency: NDArray[np.float64]  # [n]
+    low: NDArray[np.float64]  # [D], of all the rows
     high: NDArray[np.float64]
+    n_rows: int  # of the whole table
+    width: int
+
+    @property
+    def mean(self) -> NDArray[np.float64]:
+        """[D], for counts. Half an event is added, so that it is never 0."""
+        n_observed = self.frequency @ ~np.isnan(self.sample)
+        mean: NDArray[np.float64] = (self.frequency @ np.nan_to_num(self.sample) + 0.5) / (
+            n_observed + 0.5
+        )
+        return mean
+
+    def level_counts(self, n_levels: int) -> NDArray[np.float64]:
+        """[L, D]"""
+        weights = self.frequency.astype(np.float32)
+        counts = [np.einsum("n,nd->d", weights, self.sample == level) for level in range(n_levels)]
+        return np.array(counts, dtype=np.float64)
 
 
 class Family(Part):
@@ -47,6 +65,7 @@ class Family(Part):
     domains: ClassVar[Mapping[str, Constraint]] = {}  # by default, the supports of the priors
     uncalibrated: ClassVar[Mapping[str, float]] = {}  # what calibrate gives, if there is no data
     settable: ClassVar[tuple[str, ...]] = ()  # other constants that users may set with the prior
+    default_only: ClassVar[tuple[str, ...]] = ()  # calibrated only if the user gives no number
 
     @abstractmethod
     def prior(self) -> Mapping[str, Distribution]:
@@ -61,7 +80,7 @@ class Family(Part):
 
     @classmethod
     def calibrate(cls, summary: Summary) -> dict[str, Any]:
-        """Constants [D] that follow the scale of the data, for a family of amounts."""
+        """Constants [D] that follow the scale or the rates of the data."""
         return {}
 
     def __init_subclass__(cls) -> None:

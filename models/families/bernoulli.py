@@ -18,7 +18,8 @@ from torch import Tensor
 from torch.distributions import Distribution, constraints
 
 from mixzoo.data.table import Block
-from mixzoo.models.families.base import ExponentialFamily
+from mixzoo.models.families.base import ExponentialFamily, Summary
+from mixzoo.models.families.rates import prior_answers
 from mixzoo.models.kernel import Matrix
 from mixzoo.models.part import Natural, Statistics, floored_log
 from mixzoo.models.spaces import Parameters
@@ -27,12 +28,19 @@ from mixzoo.models.spaces import Parameters
 class Bernoulli(ExponentialFamily):
     kind = "binary"
     domains = {"probability": constraints.unit_interval}
+    uncalibrated = {"alpha": 1.0, "beta": 1.0}
+    default_only = ("alpha", "beta")
 
-    def prior(self, alpha: Any = 1.0, beta: Any = 1.0) -> dict[str, Distribution]:
+    def prior(self, alpha: Any = None, beta: Any = None) -> dict[str, Distribution]:
         return {"probability": dist.Beta(alpha, beta)}
 
     def distribution(self, probability: Tensor) -> Distribution:
         return dist.Bernoulli(probability)  # type: ignore[no-any-return]
+
+    @classmethod
+    def calibrate(cls, summary: Summary) -> dict[str, Any]:
+        n_no, n_yes = prior_answers(summary, n_levels=2)
+        return {"alpha": n_yes, "beta": n_no}
 
     # The same on the kernel: log p(x) = x * (log p - log(1 - p)) + log(1 - p)
 

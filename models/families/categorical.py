@@ -21,7 +21,8 @@ from torch import Tensor
 from torch.distributions import Distribution, constraints
 
 from mixzoo.data.table import Block
-from mixzoo.models.families.base import ExponentialFamily
+from mixzoo.models.families.base import ExponentialFamily, Summary
+from mixzoo.models.families.rates import prior_answers
 from mixzoo.models.kernel import Matrix, indicators
 from mixzoo.models.part import Natural, Statistics, floored_log
 from mixzoo.models.spaces import Parameters
@@ -30,13 +31,19 @@ from mixzoo.models.spaces import Parameters
 class Categorical(ExponentialFamily):
     kind = "choice"
     domains = {"probability": constraints.simplex}
+    uncalibrated = {"by_level": 1.0}
+    default_only = ("by_level",)
 
     def prior(self, concentration: Any = 1.0) -> dict[str, Distribution]:
-        for_each_level = concentration[..., None].expand(*concentration.shape, self.n_levels)
-        return {"probability": dist.Dirichlet(for_each_level)}
+        by_level = self.constants["by_level"].expand(self.n_levels, -1).T  # [D, L]
+        return {"probability": dist.Dirichlet(concentration[..., None] * by_level)}
 
     def distribution(self, probability: Tensor) -> Distribution:
         return dist.Categorical(probability)
+
+    @classmethod
+    def calibrate(cls, summary: Summary) -> dict[str, Any]:
+        return {"by_level": prior_answers(summary, n_levels=int(summary.high.max()) + 1)}
 
     # The same on the kernel: log p(x) = sum_l [x = l] * log p[l]
 

@@ -39,7 +39,7 @@ class Gaussian(ExponentialFamily):
     settable = ("resolution",)
 
     def prior(
-        self, mean: Any = None, spread: Any = None, shape: Any = 0.5, scale: Any = None
+        self, mean: Any = None, spread: Any = None, shape: Any = 0.1, scale: Any = None
     ) -> dict[str, Distribution]:
         return {"mean": dist.Normal(mean, spread), "variance": dist.InverseGamma(shape, scale)}
 

@@ -11,7 +11,6 @@ table is only quicker and more exact than the default one.
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import pyro.distributions as dist
 import torch
 from torch import Tensor
@@ -49,7 +48,7 @@ class NegativeBinomial(Family):
 
     @classmethod
     def calibrate(cls, summary: Summary) -> dict[str, Any]:
-        return {"mean_median": np.sqrt(np.fmax(summary.low, 1) * np.fmax(summary.high, 1))}
+        return {"mean_median": summary.mean}
 
     def closed_form(self, blocks: Iterable[Block]) -> FamilyForm:
         return NegativeBinomialTable(self, blocks)

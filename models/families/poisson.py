@@ -23,6 +23,7 @@ from torch.distributions import Distribution, constraints
 
 from mixzoo.data.table import Block
 from mixzoo.models.families.base import ExponentialFamily, Summary
+from mixzoo.models.families.rates import is_wide, most_prior_rows
 from mixzoo.models.kernel import Matrix
 from mixzoo.models.part import FLOOR, Natural, Statistics, floored_log
 from mixzoo.models.spaces import Parameters
@@ -34,9 +35,10 @@ _OVERDISPERSED = 1.5  # variance over mean, and by at least five standard errors
 class Poisson(ExponentialFamily):
     kind = "count"
     domains = {"rate": constraints.positive}
-    uncalibrated = {"rate": 1e-6, "largest": 1e6}
+    uncalibrated = {"shape": 1.0, "rate": 1e-6, "largest": 1e6}
+    default_only = ("shape",)
 
-    def prior(self, shape: Any = 1.0, rate: Any = None) -> dict[str, Distribution]:
+    def prior(self, shape: Any = None, rate: Any = None) -> dict[str, Distribution]:
         return {"rate": dist.Gamma(shape, rate)}
 
     def distribution(self, rate: Tensor) -> Distribution:
@@ -46,7 +48,13 @@ class Poisson(ExponentialFamily):
     def calibrate(cls, summary: Summary) -> dict[str, Any]:
         # A prior mean at the largest count moves a rate by less than one count over its n rows.
         largest = np.fmax(summary.high, 1.0)
-        return {"rate": 1 / largest, "largest": largest}
+        if not is_wide(summary):
+            return {"shape": 1.0, "rate": 1 / largest, "largest": largest}
+        # For rare events, it comes down to the column's own mean.
+        mean, most = summary.mean, most_prior_rows(summary)
+        typical = np.fmax(mean, largest * np.fmin(mean, 1) ** 2)
+        n_rows = np.fmin(1 / typical, most)
+        return {"shape": np.fmax(n_rows * typical, 1 / most), "rate": n_rows, "largest": largest}
 
     # The same on the kernel: log p(x) = x * log rate - rate - log x!
 

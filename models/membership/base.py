@@ -1,10 +1,10 @@
 """What a membership must tell the rest of the zoo."""
 
 from abc import abstractmethod
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 from torch.distributions import Distribution
 
 from mixzoo.models.part import KernelForm, Natural, Part, Statistics
@@ -25,7 +25,13 @@ class Membership(Part, KernelForm):
     Its one feature is the constant 1, so the kernel adds its term to that array at no cost.
     """
 
+    kind: ClassVar[str]  # its name in a config
     n_components: int
+    given: Any  # the prior as the user gave it
+    leaves_empty: ClassVar[bool] = False  # whether K is only the most components that are used
+
+    @abstractmethod
+    def __init__(self, n_components: int, prior: Any, device: torch.device | str) -> None: ...
 
     @abstractmethod
     def distribution(self, *args: Any, **parameters: Any) -> Distribution:
@@ -39,8 +45,8 @@ class Membership(Part, KernelForm):
     def with_shares(self, shares: Tensor) -> Parameters:
         """The parameters that give these shares [..., K]."""
 
-    @abstractmethod
-    def to(self, device: torch.device) -> Self: ...
+    def to(self, device: torch.device) -> Self:
+        return type(self)(self.n_components, self.given, device)
 
     def responsibilities(self, log_joint: Tensor, counts: Tensor | None = None) -> Responsibilities:
         """The E-step, from ``log p(z = k, x)`` [..., K, N], which it overwrites."""
@@ -49,6 +55,20 @@ class Membership(Part, KernelForm):
         total = odds.sum(-2, keepdim=True)
         values = odds.div_(total) if counts is None else odds.mul_(counts.to(odds.dtype) / total)
         return Responsibilities(values, total.log().add_(top))
+
+    def drawn(self, responsibilities: Tensor, counts: Tensor, generator: Generator) -> Tensor:
+        """How many copies of each row fall in each component [..., K, N], in one random draw."""
+        repeated = (counts > 1).nonzero()[:, 0]
+        if 2 * len(repeated) > len(counts):
+            return _multinomial(responsibilities, counts, generator)
+        ends = responsibilities.cumsum(-2)
+        tickets = torch.empty_like(ends[..., :1, :]).uniform_(generator=generator)
+        passed = (ends > tickets * ends[..., -1:, :]).to(ends.dtype)
+        chosen = passed.diff(dim=-2, prepend=torch.zeros_like(tickets))
+        if len(repeated):
+            own = _multinomial(responsibilities[..., repeated], counts[repeated], generator)
+            chosen[..., repeated] = own
+        return chosen
 
     def batch_shape(self, n_components: int) -> tuple[int, ...]:
         return ()
@@ -66,3 +86,13 @@ class Membership(Part, KernelForm):
 
     def total(self, of_features: Tensor) -> Tensor:
         return of_features.sum((-1, -2))
+
+
+def _multinomial(probabilities: Tensor, counts: Tensor, generator: Generator) -> Tensor:
+    """[..., K, N]. Each component takes a binomial share of what those before it have left."""
+    shares = (probabilities / probabilities.flip(-2).cumsum(-2).flip(-2)).double().unbind(-2)
+    left, taken = counts.expand_as(shares[0]), []
+    for share in shares[:-1]:
+        taken.append(torch.binomial(left, share, generator))
+        left = left - taken[-1]
+    return torch.stack([*taken, left], -2).to(probabilities.dtype)

@@ -4,7 +4,8 @@ weights ~ Dirichlet(concentration)
 z[n]    ~ Categorical(weights)
 """
 
-from typing import Any, Self
+import copy
+from typing import Any
 
 import numpy as np
 import pyro.distributions as dist
@@ -21,12 +22,15 @@ from mixzoo.models.spaces import Parameters
 class Weights(Membership):
     """``prior`` is a concentration, one for each component, or any distribution on the simplex."""
 
-    name = "weights"
+    name, kind = "weights", "dirichlet"
 
     def __init__(
         self, n_components: int, prior: Any = 1.0, device: torch.device | str = "cpu"
     ) -> None:
         self.n_components, self.device = n_components, torch.device(device)
+        self.given = (
+            copy.deepcopy(prior) if not is_distribution(prior) else moved(prior, self.device)
+        )
         self.supports = self.prior_supports = {"weights": constraints.simplex}
         self.priors = {"weights": (prior := self._prior(prior))}
         checked_support(prior, "the prior of the weights", constraints.simplex)
@@ -45,9 +49,6 @@ class Weights(Membership):
 
     def project(self, weights: Tensor) -> Parameters:
         return {"weights": weights / weights.sum(-1, keepdim=True)}
-
-    def to(self, device: torch.device) -> Self:
-        return type(self)(self.n_components, self.priors["weights"], device)
 
     def _prior(self, given: Any) -> Any:
         if is_distribution(given):

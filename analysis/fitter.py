@@ -1,0 +1,72 @@
+"""Fits of one data set by any method and with any K, which build on each other."""
+
+from dataclasses import dataclass, field
+
+from mixzoo.analysis import thresholds
+from mixzoo.analysis.criteria import fit_statistics
+from mixzoo.analysis.health import diagnosed
+from mixzoo.data.errors import InputError
+from mixzoo.data.schema import Schema
+from mixzoo.inference import fitting
+from mixzoo.inference.execution.dataset import Dataset
+from mixzoo.inference.execution.monitor import Monitor
+from mixzoo.inference.result import Fit
+from mixzoo.inference.search.sizing import likely_clusters
+from mixzoo.inference.settings import MAX_COMPONENTS, Criterion, Method, Settings
+from mixzoo.models.catalogue import MAX_PARAMETERS
+from mixzoo.models.mixture import MixtureModel
+from mixzoo.models.spaces import Parameters, n_components_of
+
+
+@dataclass
+class Fitter:
+    models: dict[int, MixtureModel]  # by K
+    schema: Schema
+    data: Dataset
+    settings: Settings
+    monitor: Monitor
+    _fits: dict[tuple[Method, int], Fit] = field(default_factory=dict)
+
+    def fit(self, method: Method, size: int) -> Fit:
+        """Made once. Among several K, EM builds on the K before, and the other methods on EM."""
+        if (method, size) not in self._fits:
+            related = []
+            if len(self.models) > 1 and method != "em":
+                related = [self.fit("em", size).parameters]
+            elif smaller := [k for k in self.models if k < size]:
+                related = [self.fit("em", max(smaller)).parameters]
+            self._run(method, size, self.settings, related)
+        return self._fits[method, size]
+
+    def find_size(self, criterion: Criterion) -> int:
+        """A K that beats both its neighbours. Those that were tried become the ``models``."""
+        if criterion in ("elbo", "held_out"):
+            raise InputError(f"the criterion {criterion} needs a range of K, and not auto")
+        if self.settings.init:
+            raise InputError("init needs a number of components, and not auto")
+        single, self.models = self.models[1], {}
+        single.with_components(2)  # which refuses a prior that suits only one K
+        most = MAX_PARAMETERS // single.n_parameters_of_component
+        most = min(most, MAX_COMPONENTS, self.data.patterns.n_patterns)
+        guess = likely_clusters(single, self.data, self.settings.seed, most)
+        best, before = n_components_of(guess), None
+        # A neighbour sets out from the best fit so far, which finds any cluster that would count.
+        brief = self.settings
+        if brief.n_init == "auto":
+            brief = brief.model_copy(update={"n_init": thresholds.NEIGHBOUR_STARTS})
+        while best != before:
+            self.models[best] = single.with_components(best)
+            related = [guess] if before is None else [self._fits["em", best].parameters]
+            related = [self._run("em", best, self.settings, related).parameters]
+            for size in sorted({max(1, best - 1), min(most, best + 1)} - self.models.keys()):
+                self.models[size] = single.with_components(size)
+                self._run("em", size, brief, related)
+            costs = {k: fit_statistics(self._fits["em", k])[criterion] for k in sorted(self.models)}
+            best, before = min(costs, key=costs.__getitem__), best
+        return best
+
+    def _run(self, method: Method, size: int, settings: Settings, related: list[Parameters]) -> Fit:
+        model = self.models[size]
+        found = fitting.fit(method, model, self.schema, self.data, settings, self.monitor, related)
+        self._fits[method, size] = diagnosed(found, settings)
+        return self._fits[method, size]

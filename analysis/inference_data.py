@@ -1,0 +1,66 @@
+"""A fit's posterior draws in ArviZ's form, named as in the table of parameters."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from mixzoo.analysis import thresholds
+from mixzoo.data.errors import InputError
+from mixzoo.data.patterns import distinct
+from mixzoo.data.table import Table
+from mixzoo.inference.result import Fit
+from mixzoo.models.spaces import Parameters
+
+_SCORES = 1 << 22  # at a time
+
+
+def arviz_module() -> Any:
+    try:
+        import arviz
+    except ImportError:
+        raise InputError("to_arviz needs ArviZ; install it with pip install arviz") from None
+    return arviz
+
+
+def inference_data(fit: Fit, rows: Table | None) -> Any:
+    """For a fit that has draws. With ``rows``, it holds the log-likelihood of each."""
+    assert fit.draws is not None
+    draws, groups = fit.draws, {}
+    if rows is not None:
+        n_draws = math.prod(fit.model.shares(draws).shape[:2])
+        stride = math.ceil(n_draws * rows.frequency.sum() / thresholds.MOST_LOG_LIKELIHOODS)
+        draws = {name: own[:, ::stride] for name, own in draws.items()}
+        groups["log_likelihood"] = {"x": _log_likelihoods(fit, draws, rows)}
+
+    numbers, labels = fit.by_component(draws), fit.labels  # [C, T, K, P]
+    posterior, coords = {"weight": numbers[..., 0]}, {"component": np.arange(fit.n_components)}
+    dims = {"weight": ["component"], "x": ["row"]}
+    for parameter, own in labels.iloc[1:].groupby("parameter", sort=False):
+        # A family of the user's may have a parameter of any name.
+        name = str(parameter) + "_" * (parameter in (*dims, "component", "chain", "draw", "row"))
+        texts = own["column"].where(
+            own["level"].isna(), own["column"] + "=" + own["level"].fillna("")
+        )
+        posterior[name], dims[name] = numbers[..., own.index], ["component", f"{name}_of"]
+        coords[f"{name}_of"] = texts.to_numpy(str)
+    arviz, groups = arviz_module(), {"posterior": posterior, **groups}
+    if arviz.__version__.startswith("0."):  # the last that runs on Python 3.11
+        return arviz.from_dict(**groups, coords=coords, dims=dims)
+    return arviz.from_dict(groups, coords=coords, dims=dims)
+
+
+def _log_likelihoods(fit: Fit, draws: Parameters, rows: Table) -> NDArray[np.float64]:
+    """[C, T, N]. A row with a frequency is repeated, for each copy can be left out alone."""
+    patterns, place = distinct(rows)
+    batch, space = fit.model.encode(patterns), fit.model.space
+    vectors = space.flatten(draws)  # [C, T, P]
+    width = max(len(batch), batch.feature_map.n_features) * fit.n_components
+    scores = [
+        batch.responsibilities(space.unflatten(some)).log_evidence[:, 0] + batch.log_base
+        for some in vectors.flatten(end_dim=1).split(max(1, _SCORES // width))
+    ]
+    of_patterns = torch.cat(scores).view(*vectors.shape[:2], -1).numpy()
+    return of_patterns[..., place.repeat(rows.frequency.astype(int))]

@@ -1,0 +1,1 @@
+"""Draws from the exact posterior: the sweeps, their labels, and when there are enough."""

@@ -1,0 +1,72 @@
+"""Which of two optima is better. It is the one with the higher objective, but for two flaws.
+
+A component with a density can shrink onto one row, and gain likelihood without being a cluster.
+And under any weak prior, a wide table makes each component so costly that the ELBO can be highest
+with clear clusters run together and their components empty.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from mixzoo.inference import thresholds
+from mixzoo.inference.execution.dataset import Dataset
+from mixzoo.models.mixture import MixtureModel
+from mixzoo.models.part import EMPTY
+from mixzoo.models.spaces import Parameters
+
+
+class Standing(NamedTuple):
+    objective: float
+    log_likelihood: float
+    n_lone: int  # components with a density that hold one row
+    n_empty: int
+    component_price: float  # in nats, what a component must gain to be more than overfitting
+    clear_gain: float  # and what components must gain together to be beyond doubt
+
+    @property
+    def is_sound(self) -> bool:
+        return not self.n_lone and not self.n_empty
+
+
+def standings(
+    model: MixtureModel,
+    data: Dataset,
+    dtype: torch.dtype,
+    objectives: Tensor,
+    estimates: Parameters,
+) -> list[Standing]:
+    """Of S starts, from their objectives [S] and their parameters."""
+    log_likelihoods, statistics = data.e_step(data.feature_map.coefficients(estimates), dtype)
+    sizes = statistics[..., 0]  # [S, K]
+    lone = (sizes >= EMPTY) & (sizes < thresholds.FEWEST_ROWS) & model.has_density
+    clear_gain = thresholds.CLEAR_GAIN * data.patterns.n_rows * model.membership.leaves_empty
+    price, counts = model.n_parameters_of_component, (lone.sum(1), (sizes < EMPTY).sum(1))
+    rows = zip(*(own.tolist() for own in (objectives, log_likelihoods, *counts)), strict=True)
+    return [Standing._make((*row, price, clear_gain)) for row in rows]
+
+
+def is_better(challenger: Standing, holder: Standing, least_gain: float = 0.0) -> bool:
+    if not math.isfinite(challenger.objective + holder.objective):
+        return challenger.objective > holder.objective
+    if challenger.n_lone != holder.n_lone:
+        return challenger.n_lone < holder.n_lone
+    if _is_clearly_fuller(holder, challenger):
+        return False
+    gains = challenger.objective > holder.objective + least_gain
+    return gains or _is_clearly_fuller(challenger, holder)
+
+
+def place_of_best(ends: list[Standing]) -> int:
+    order = sorted(range(len(ends)), key=lambda place: -ends[place].objective)
+    best = order[0]
+    for place in order[1:]:
+        best = place if is_better(ends[place], ends[best]) else best
+    return best
+
+
+def _is_clearly_fuller(one: Standing, other: Standing) -> bool:
+    n_more, gain = other.n_empty - one.n_empty, one.log_likelihood - other.log_likelihood
+    return n_more > 0 and gain > max(n_more * one.component_price, one.clear_gain)

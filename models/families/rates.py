@@ -1,0 +1,34 @@
+"""Default priors for a wide table, which follow its columns' own rates.
+
+A flat prior adds a yes to every column of every cluster. That does no harm in a narrow table. In
+a wide table of rare events they outnumber the real ones, so small clusters look busy and every
+cluster is costly. There a prior is instead worth a few rows at the column's own rate: as many as
+hold one of its rare events, but never many beside the table's height.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mixzoo.models.families.base import Summary
+
+_NARROW, _COLUMNS_PER_ROW, _MOST_OF_THE_ROWS = 40, 20, 0.02
+
+
+def is_wide(summary: Summary) -> bool:
+    return summary.width > _NARROW
+
+
+def most_prior_rows(summary: Summary) -> float:
+    """What a prior may be worth. One over this is the least count that it adds to an answer."""
+    return max(2, min(summary.width / _COLUMNS_PER_ROW, _MOST_OF_THE_ROWS * summary.n_rows))
+
+
+def prior_answers(summary: Summary, n_levels: int) -> NDArray[np.float64]:
+    """The count that a prior adds to each answer [L, D]. It is 1 where all are equally common."""
+    if not is_wide(summary):
+        return np.ones((n_levels, summary.sample.shape[1]))
+    counts = summary.level_counts(n_levels) + 0.5
+    shares, most = counts / counts.sum(0), most_prior_rows(summary)
+    n_rows = np.minimum((n_levels - 1) / (1 - shares.max(0) + 1e-12), most * n_levels / 2)
+    answers: NDArray[np.float64] = np.maximum(n_rows * shares, 1 / most)
+    return answers
