@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _EXAMPLES = """examples:
   %(prog)s --config bernoulli_mnist.yaml
   %(prog)s --data survey.csv --family categorical -k 1-6
-  %(prog)s --data survey.csv -k auto --set inference.methods=[em,svi,mcmc]
+  %(prog)s --data survey.csv -k auto --set "inference.methods=[em,svi,mcmc]"
   %(prog)s --config my.yaml --data other.xlsx --set inference.seed=7 --out runs/seven
 """
 _DATA = "a CSV, text, Excel, SPSS, Stata, Parquet or .npy file; a glob, folder or zip"

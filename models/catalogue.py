@@ -64,9 +64,8 @@ def models_for(
         if not isinstance(settings, Mapping) or is_distribution(settings):
             raise InputError(f"model.prior.{family.name} takes its settings by name, as a mapping")
         given = {key: _of_block(key, own, group, schema, sizes) for key, own in settings.items()}
-        calibrated = family.left_open(family.calibrate(_summary(patterns, sample, index, group)))
-        if given:
-            calibrated = {k: own for k, own in calibrated.items() if k not in family.default_only}
+        summary = _summary(patterns, sample, index, group, has_own_prior=bool(given))
+        calibrated = family.left_open(family.calibrate(summary))
         families.append(family(len(group), len(group[0].levels), device, names, given, calibrated))
     of_z, given = MEMBERSHIPS[membership], prior.get("weights", 1.0)
     models = {k: MixtureModel(families, k, of_z(k, given, device), fast=True) for k in sizes}
@@ -113,7 +112,9 @@ def _of_block(
     return numbers if numbers.ndim == 0 or numbers.shape[-1] == 1 else np.nan
 
 
-def _summary(patterns: Patterns, sample: Table, index: int, group: Sequence[Column]) -> Summary:
+def _summary(
+    patterns: Patterns, sample: Table, index: int, group: Sequence[Column], has_own_prior: bool
+) -> Summary:
     if n_levels := len(group[0].levels):
         low, high = np.zeros(len(group)), np.full(len(group), n_levels - 1.0)
     else:
@@ -126,4 +127,6 @@ def _summary(patterns: Patterns, sample: Table, index: int, group: Sequence[Colu
             f"column {group[int(np.isnan(low).argmax())].name!r} is empty; leave it out"
         )
     width = sum(block.shape[1] for block in sample.blocks)
-    return Summary(sample.blocks[index], sample.frequency, low, high, patterns.n_rows, width)
+    return Summary(
+        sample.blocks[index], sample.frequency, low, high, patterns.n_rows, width, has_own_prior
+    )

@@ -1,5 +1,6 @@
 """The contract table: for each family, known parameters and SciPy's view of them."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -68,6 +69,15 @@ def mixed(n_rows=300, seed=0, gaps=0.1):
     frames = {family: planted(family, n_rows, seed, gaps).iloc[:, :2] for family in CASES}
     families = {name: family for family, frame in frames.items() for name in frame}
     return pd.concat(frames.values(), axis=1), families
+
+
+def two_clusters(n_rows=300):
+    """The columns of :func:`mixed` share random numbers. These are independent in a cluster."""
+    frame, families = mixed(n_rows)
+    z, rng = np.random.default_rng(0).choice(2, n_rows, p=WEIGHTS), np.random.default_rng(1)
+    for name, k in itertools.product(frame, range(2)):
+        frame.loc[z == k, name] = rng.permutation(frame.loc[z == k, name])
+    return frame, families
 
 
 def log_joint(model, frame):

@@ -59,6 +59,14 @@ def test_svi_is_steady_and_honest(survey, name, gibbs_sd):
         assert model.parameters_.sd[0] == pytest.approx(gibbs_sd, rel=0.25)
 
 
+@pytest.mark.parametrize(
+    ("name", "mean", "sd"), [("values", 0.690, 0.060), ("gss82", 0.798, 0.037)]
+)
+def test_the_sampler_meets_a_long_run(survey, name, mean, sd):
+    table = Mixture("categorical", method="mcmc", random_state=0).fit(survey(name)).parameters_
+    assert (table.estimate[0], table.sd[0]) == pytest.approx((mean, sd), abs=0.004)
+
+
 def test_mnist(train, tmp_path):
     summary = train("--config", "bernoulli_mnist.yaml")
     svi, em = summary["fits"]

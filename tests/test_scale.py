@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from planted import mixed, planted
+from planted import mixed, planted, two_clusters
 
 from mixzoo import Mixture
 from mixzoo.cli import main
 from mixzoo.inference.execution.checkpoint import Checkpoint
+from mixzoo.inference.sampling.chains import Chains
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA, FAMILIES = mixed(6000)
@@ -109,6 +110,17 @@ def test_two_workers_equal_one(arguments, settings):
     pd.testing.assert_frame_equal(estimates("runs/run"), estimates("alone"), rtol=1e-6)
 
 
+def test_two_workers_find_k_and_sample_the_same_posterior(arguments):
+    two_clusters()[0].to_csv("data.csv", index=False)
+    extra = ["-k", "auto", "--set=inference.methods=mcmc", "--set=inference.n_steps=100"]
+    done = torchrun(ROOT / "train.py", *arguments, *extra)
+    assert done.returncode == 0, done.stderr
+    assert main(["train", *arguments, *extra, "--out", "alone"]) == 0
+    shared, alone = estimates("runs/run"), estimates("alone")
+    assert (abs(shared.estimate - alone.estimate) < 0.5 * alone.sd).all()
+    np.testing.assert_allclose(shared.sd, alone.sd, rtol=0.3)
+
+
 def test_when_a_worker_fails_all_stop(arguments):
     Path("failing.py").write_text(
         f"import os, sys; sys.path.insert(0, {str(ROOT)!r})\n"
@@ -154,6 +166,26 @@ def test_a_resumed_run_ends_as_an_unbroken_one(arguments, monkeypatch, setting, 
             assert main(command) == 130
     assert main(command) == 0
     assert [path.name for path in Path("runs").iterdir()] == ["run"]
+    pd.testing.assert_frame_equal(estimates("runs/run"), estimates("unbroken"), rtol=1e-12)
+
+
+def test_resumed_chains_end_as_unbroken_ones(arguments, monkeypatch):
+    command = ["train", *arguments, "--set=inference.methods=mcmc", "--set=inference.n_steps=70"]
+    assert main([*command, "--out", "unbroken"]) == 0
+    command += ["--set=inference.checkpoint_seconds=0", "--resume"]
+    keep, kept_steps = Checkpoint.keep, []
+
+    def stop_once(checkpoint, index, state):
+        kept_steps.extend([state.n_steps] if isinstance(state, Chains) else [])
+        if len(kept_steps) == 2:
+            raise KeyboardInterrupt
+        keep(checkpoint, index, state)
+
+    monkeypatch.setattr(Checkpoint, "keep", stop_once)
+    assert main(command) == 130
+    kept_steps.append("resumed")
+    assert main(command) == 0
+    assert kept_steps == [50, 63, "resumed", 63, 70]
     pd.testing.assert_frame_equal(estimates("runs/run"), estimates("unbroken"), rtol=1e-12)
 
 

@@ -49,6 +49,8 @@ def fit_mcmc(
     draws = space.unflatten(chains.draws.clone())
     parameters = model.project(MeanField(model).estimate_from(draws))
     log_likelihood = data.e_step(data.feature_map.coefficients(stacked(parameters))).log_likelihood
+    # The first chain's draws, and then the estimates, at which every method's path ends.
+    path = torch.cat([chains.kept[:, 0], space.flatten(stacked(parameters))])
     order = torch.arange(model.n_components, device=model.device)
     if renumber and (not priors_differ(model) or model.membership.leaves_empty):
         order = by_falling_share(model, parameters)
@@ -63,8 +65,8 @@ def fit_mcmc(
         log_likelihood=float(log_likelihood),
         converged=goal.is_met(mixing),
         records=_records(chains.log_likelihoods),
-        path=ordered(space.unflatten(chains.kept[:, 0].clone())),
-        path_steps=list(range(0, chains.n_steps, chains.stride)),
+        path=ordered(space.unflatten(path)),
+        path_steps=[*range(0, chains.n_steps, chains.stride), chains.n_steps],
         warnings=(),
         cache={},
         posterior=None,

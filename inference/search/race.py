@@ -74,14 +74,13 @@ class Race:
             self.winner = self._wave()
             if not math.isfinite(self.winner.objective):
                 raise InputError("no start reached a finite likelihood; check the priors and init")
-            for parameters in self.starts.related if self._searches else ():
-                self._inherit(self.starts.inherited(parameters))
+            rivals = self._inherit() if self._searches else []
             if self._searches and self.starts.can_grow and not self._is_plain():
                 self.winner = self._improved(self.winner)
             for _ in range(1, self.starts.n_waves):
                 if self.n_best >= self.starts.n_repeats:
                     break
-                self._challenge(self._wave())
+                self._challenge(rivals.pop() if rivals else self._wave())
             if relabel:
                 self._relabel()
         return self
@@ -110,14 +109,18 @@ class Race:
         if self.starts.have_same_clusters(*parents):  # so they differ only in a few rows
             self._count_as_winner(holder, head)
 
-    def _inherit(self, start: Parameters) -> None:
-        """It counts as a start, unless the user has said how many there are."""
-        entry, _ = self._enter(start, self.winner)
-        if self.starts.is_auto:
-            self.objectives.append(entry.objective)
-            self.winner = self._better(self.winner, entry)
-        else:
-            self.winner = self._succeeded(self.winner, entry)
+    def _inherit(self) -> list[Entry]:
+        """Enter the starts that related fits give. The losers can stand in for further waves."""
+        losers = []
+        for parameters in self.starts.related:
+            holder, (entry, _) = self.winner, self._enter(self.starts.inherited(parameters), None)
+            if self.starts.is_auto:
+                self.objectives.append(entry.objective)
+                self.winner = self._better(holder, entry)
+                losers.append(entry if self.winner is holder else holder)
+            else:  # the user has said how many starts there are
+                self.winner = self._succeeded(holder, entry)
+        return losers
 
     def _is_plain(self) -> bool:
         """Whether many starts agree on an optimum that needs every one of its components."""

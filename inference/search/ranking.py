@@ -43,7 +43,8 @@ def standings(
     sizes = statistics[..., 0]  # [S, K]
     lone = (sizes >= EMPTY) & (sizes < thresholds.FEWEST_ROWS) & model.has_density
     clear_gain = thresholds.CLEAR_GAIN * data.patterns.n_rows * model.membership.leaves_empty
-    price, counts = model.n_parameters_of_component, (lone.sum(1), (sizes < EMPTY).sum(1))
+    price = model.n_parameters_of_component + thresholds.LUCKY_GAIN
+    counts = lone.sum(1), (sizes < EMPTY).sum(1)
     rows = zip(*(own.tolist() for own in (objectives, log_likelihoods, *counts)), strict=True)
     return [Standing._make((*row, price, clear_gain)) for row in rows]
 

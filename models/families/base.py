@@ -34,6 +34,7 @@ class Summary:
     high: NDArray[np.float64]
     n_rows: int  # of the whole table
     width: int
+    has_own_prior: bool  # whether the user set any of the family's keys
 
     @property
     def mean(self) -> NDArray[np.float64]:
@@ -65,7 +66,6 @@ class Family(Part):
     domains: ClassVar[Mapping[str, Constraint]] = {}  # by default, the supports of the priors
     uncalibrated: ClassVar[Mapping[str, float]] = {}  # what calibrate gives, if there is no data
     settable: ClassVar[tuple[str, ...]] = ()  # other constants that users may set with the prior
-    default_only: ClassVar[tuple[str, ...]] = ()  # calibrated only if the user gives no number
 
     @abstractmethod
     def prior(self) -> Mapping[str, Distribution]:

@@ -29,7 +29,6 @@ class Bernoulli(ExponentialFamily):
     kind = "binary"
     domains = {"probability": constraints.unit_interval}
     uncalibrated = {"alpha": 1.0, "beta": 1.0}
-    default_only = ("alpha", "beta")
 
     def prior(self, alpha: Any = None, beta: Any = None) -> dict[str, Distribution]:
         return {"probability": dist.Beta(alpha, beta)}

@@ -32,7 +32,6 @@ class Categorical(ExponentialFamily):
     kind = "choice"
     domains = {"probability": constraints.simplex}
     uncalibrated = {"by_level": 1.0}
-    default_only = ("by_level",)
 
     def prior(self, concentration: Any = 1.0) -> dict[str, Distribution]:
         by_level = self.constants["by_level"].expand(self.n_levels, -1).T  # [D, L]

@@ -23,7 +23,7 @@ from torch.distributions import Distribution, constraints
 
 from mixzoo.data.table import Block
 from mixzoo.models.families.base import ExponentialFamily, Summary
-from mixzoo.models.families.rates import is_wide, most_prior_rows
+from mixzoo.models.families.rates import follows_rates, most_prior_rows
 from mixzoo.models.kernel import Matrix
 from mixzoo.models.part import FLOOR, Natural, Statistics, floored_log
 from mixzoo.models.spaces import Parameters
@@ -36,7 +36,6 @@ class Poisson(ExponentialFamily):
     kind = "count"
     domains = {"rate": constraints.positive}
     uncalibrated = {"shape": 1.0, "rate": 1e-6, "largest": 1e6}
-    default_only = ("shape",)
 
     def prior(self, shape: Any = None, rate: Any = None) -> dict[str, Distribution]:
         return {"rate": dist.Gamma(shape, rate)}
@@ -48,7 +47,7 @@ class Poisson(ExponentialFamily):
     def calibrate(cls, summary: Summary) -> dict[str, Any]:
         # A prior mean at the largest count moves a rate by less than one count over its n rows.
         largest = np.fmax(summary.high, 1.0)
-        if not is_wide(summary):
+        if not follows_rates(summary):
             return {"shape": 1.0, "rate": 1 / largest, "largest": largest}
         # For rare events, it comes down to the column's own mean.
         mean, most = summary.mean, most_prior_rows(summary)

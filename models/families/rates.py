@@ -14,8 +14,8 @@ from mixzoo.models.families.base import Summary
 _NARROW, _COLUMNS_PER_ROW, _MOST_OF_THE_ROWS = 40, 20, 0.02
 
 
-def is_wide(summary: Summary) -> bool:
-    return summary.width > _NARROW
+def follows_rates(summary: Summary) -> bool:
+    return summary.width > _NARROW and not summary.has_own_prior
 
 
 def most_prior_rows(summary: Summary) -> float:
@@ -25,7 +25,7 @@ def most_prior_rows(summary: Summary) -> float:
 
 def prior_answers(summary: Summary, n_levels: int) -> NDArray[np.float64]:
     """The count that a prior adds to each answer [L, D]. It is 1 where all are equally common."""
-    if not is_wide(summary):
+    if not follows_rates(summary):
         return np.ones((n_levels, summary.sample.shape[1]))
     counts = summary.level_counts(n_levels) + 0.5
     shares, most = counts / counts.sum(0), most_prior_rows(summary)
