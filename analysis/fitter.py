@@ -44,6 +44,8 @@ class Fitter:
             raise InputError(f"the criterion {criterion} needs a range of K, and not auto")
         if self.settings.init:
             raise InputError("init needs a number of components, and not auto")
+        if self.models[1].membership.leaves_empty:
+            raise InputError("stick_breaking finds K itself; give n_components the most it may use")
         single, self.models = self.models[1], {}
         single.with_components(2)  # which refuses a prior that suits only one K
         most = MAX_PARAMETERS // single.n_parameters_of_component

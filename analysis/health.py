@@ -11,6 +11,7 @@ import torch
 from mixzoo.analysis import thresholds
 from mixzoo.data.errors import first_few
 from mixzoo.inference.result import Fit
+from mixzoo.inference.search.ranking import are_lone
 from mixzoo.inference.settings import Method, Settings
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.part import EMPTY
@@ -33,7 +34,8 @@ class NotConverged(FitWarning):
             return cls.after(fit.n_steps)
         return cls(
             f"The chains did not mix in {fit.n_steps:,} steps (R-hat {fit.r_hat:.3f}, ESS "
-            f"{fit.ess:,.0f}); raise max_steps. Chains mix slowly if K is more than the data holds."
+            f"{fit.ess:,.0f}); allow more steps. Chains mix slowly if clusters overlap much, or "
+            "if K is more than the data holds."
         )
 
 
@@ -41,16 +43,20 @@ class LoneOptimum(FitWarning):
     """Only one start found the best optimum."""
 
 
+_OUTWEIGHED = ", for no further cluster outweighs its prior; EM and BIC can tell if there is one"
+
+
 def diagnosed(fit: Fit, settings: Settings) -> Fit:
     """The fit with its warnings."""
     warnings: list[Warning] = []
-    if not fit.converged and settings.n_steps is None:
+    if not fit.converged and (settings.n_steps is None or fit.method == "mcmc"):
         warnings.append(NotConverged.of(fit))
     if fit.n_best == 1 < fit.n_starts and settings.n_steps is None:
+        more = "" if settings.n_init == "auto" else "raise n_init, or "
         warnings.append(
             LoneOptimum(
                 f"The best optimum was found by only 1 of {fit.n_starts} starts, so a better one "
-                f"may exist; try another seed, or an n_init above {fit.n_starts}."
+                f"may exist; {more}see if another seed gives the same clusters."
             )
         )
     n_cells = math.inf if fit.n_components == 1 else fit.n_rows * len(fit.schema.columns)
@@ -73,8 +79,11 @@ def unused_prior(
     for name in sorted(prior.keys() - {part.name for part in model.parts}):
         found.append(FitWarning(f"No column has the {name} family, so its prior is not used."))
     of_families = any(set(prior.get(own.name, ())) - set(own.settable) for own in model.families)
-    of_weights = model.membership.name in prior or model.membership.leaves_empty
-    if set(methods) == {"em"} and (of_families or of_weights):
+    if "em" in methods and model.membership.leaves_empty:
+        found.append(
+            FitWarning("EM has no prior, so under stick-breaking it uses every component.")
+        )
+    elif set(methods) == {"em"} and (of_families or model.membership.name in prior):
         text = "EM finds the maximum likelihood, so the prior shapes only its intervals."
         found.append(FitWarning(text))
     return found
@@ -96,18 +105,20 @@ def _look_at_rows(fit: Fit, is_cap: bool) -> Iterator[str]:
     batch = fit.model.encode(
         fit.training_data().sample(int(np.clip(size, *thresholds.CHECKED_ROWS)))
     )
-    responsibilities = batch.responsibilities(fit.parameters, batch.counts).values  # [K, N]
+    sizes = torch.tensor(fit.sizes, device="cpu")
+    empty = sizes < EMPTY
+    among_used = batch.log_joint(fit.parameters).masked_fill(empty[:, None], -math.inf)
+    responsibilities = fit.model.membership.responsibilities(among_used, batch.counts).values
 
-    empty = torch.tensor(fit.sizes, device="cpu") < EMPTY
     if is_cap and fit.method == "svi" and not empty.any():
         yield "Stick-breaking uses every component, and may want more; raise n_components."
     elif not is_cap and empty.any():
         names = first_few(map(str, empty.nonzero()[:, 0].tolist()), 12)
-        cause = "" if fit.method == "em" else ", for no further cluster outweighs its prior"
-        yield (
-            f"No row belongs to component {names}{cause}; let n_components be auto to see how "
-            "many clusters the data holds."
-        )
+        cause = "; use fewer components" if fit.method == "em" else _OUTWEIGHED
+        yield f"No row belongs to component {names}{cause}."
+    # Its prior adds a row to each component of a fit by MCMC.
+    if not is_cap and (lone := are_lone(fit.model, sizes - float(fit.method == "mcmc"))).any():
+        yield f"Component {int(lone.int().argmax())} holds a single row; look for an outlier."
 
     # Two components are one if their log-likelihood ratio hardly varies over their own rows.
     scores = batch.log_joint(fit.parameters)

@@ -19,12 +19,12 @@ from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.result import SHARES, Fit
 from mixzoo.inference.sampling.chains import Goal, n_chains_for, sample, sweep_work
 from mixzoo.inference.sampling.mcmc import intervals_from
-from mixzoo.inference.sampling.relabelling import numbered_as
-from mixzoo.models.spaces import Parameters
+from mixzoo.inference.sampling.relabelling import Relabeller
+from mixzoo.models.spaces import Parameters, stacked
 
 
 def is_routine(fit: Fit) -> bool:
-    """Whether intervals take no more than a few seconds."""
+    """Whether the normal approximation takes no more than a few seconds. Sampling has a limit."""
     work = fit.training_data().n_patterns * max(fit.n_parameters, 100) ** 2
     return fit.intervals is not None or (
         fit.n_parameters <= thresholds.ROUTINE_PARAMETERS
@@ -57,7 +57,7 @@ def with_intervals(fit: Fit, monitor: Monitor | None = None, sampled: Fit | None
     # The sampler always follows the prior, and EM's estimates may lie far from it.
     if not follows_prior or _can_be_trusted(fit, intervals):
         return replace(fit, intervals=intervals)
-    if sampled is not None and (shared := _from_draws_of(sampled, fit, data, scorer.parameters)):
+    if sampled is not None and (shared := _from_draws_of(sampled, fit, scorer, data)):
         return replace(fit, intervals=shared, interval_ess=sampled.interval_ess)
 
     n_chains = n_chains_for(model, data)
@@ -66,19 +66,23 @@ def with_intervals(fit: Fit, monitor: Monitor | None = None, sampled: Fit | None
         return replace(fit, intervals=intervals, warnings=(*fit.warnings, FitWarning(_UNSAMPLED)))
     n_steps = min(affordable, thresholds.MOST_INTERVAL_STEPS)
     goal = Goal(n_steps, thresholds.INTERVAL_R_HAT, thresholds.INTERVAL_ESS)
-    chains, mixing, _ = sample(
-        model, data, scorer.parameters, n_chains, goal, 0, monitor or Monitor()
-    )
+    chains, mixing = sample(model, data, scorer.parameters, n_chains, goal, 0, monitor or Monitor())
     draws, ess = model.space.unflatten(chains.draws.cpu()), float(mixing.ess.min())
     doubts = [FitWarning(_UNMIXED.format(ess))] if ess < thresholds.FEWEST_EFFECTIVE_DRAWS else []
     intervals = intervals_from(fit.model, draws, fit.parameters)
+    if fit.method == "svi" and _share_outside(fit, intervals) > thresholds.MOST_OUTSIDE:
+        doubts.append(FitWarning(_ELSEWHERE))
     fit.cache["draws"] = draws
     return replace(fit, intervals=intervals, interval_ess=ess, warnings=(*fit.warnings, *doubts))
 
 
 _UNSAMPLED = (
-    "The clusters overlap and the data is too large to sample unasked, so the intervals may be too "
-    "narrow; the method mcmc gives exact ones."
+    "Some cluster is small or overlaps another, and the data is too large to sample unasked, so "
+    "the intervals may be too narrow; the method mcmc gives exact ones."
+)
+_ELSEWHERE = (
+    "The exact posterior prefers other clusters than SVI's, so the intervals are stretched to hold "
+    "its estimates; compare with the method mcmc."
 )
 _UNMIXED = (
     "Some intervals rest on only {:.0f} effective draws and may be too narrow; the method mcmc "
@@ -86,17 +90,22 @@ _UNMIXED = (
 )
 
 
-def _from_draws_of(
-    sampled: Fit, fit: Fit, data: Dataset, estimate: Parameters
-) -> Parameters | None:
+def _from_draws_of(sampled: Fit, fit: Fit, scorer: Scorer, data: Dataset) -> Parameters | None:
     """None if the two fits are at different optima, which the chains may not have bridged."""
     if (draws := sampled.draws or sampled.cache.get("draws")) is None:
         return None
-    intervals = intervals_from(fit.model, numbered_as(estimate, draws, data), fit.parameters)
-    on_an_end = torch.cat(
-        [(own[1:] == fit.parameters[name]).any(0).flatten() for name, own in intervals.items()]
-    )
-    return intervals if on_an_end.double().mean() <= thresholds.MOST_OUTSIDE else None
+    pooled = {name: own.flatten(end_dim=1) for name, own in draws.items()}
+    draws = stacked(Relabeller(scorer.model, data, scorer.parameters)(pooled))
+    intervals = intervals_from(fit.model, draws, fit.parameters)
+    return intervals if _share_outside(fit, intervals) <= thresholds.MOST_OUTSIDE else None
+
+
+def _share_outside(fit: Fit, intervals: Parameters) -> float:
+    """The share of the estimates that an interval was stretched to hold."""
+    space = fit.model.space
+    estimates, (_, lower, upper) = space.flatten(fit.parameters), space.flatten(intervals)
+    on_an_end = (upper > lower) & ((estimates == lower) | (estimates == upper))
+    return float(on_an_end.double().mean())
 
 
 def _can_be_trusted(fit: Fit, intervals: Parameters) -> bool:

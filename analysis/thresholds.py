@@ -10,8 +10,8 @@ MODE_TOLERANCE, MODE_TOLERANCE_PER_PATTERN, MODE_STEPS = 1e-5, 1e-7, 1000
 # The normal approximation is trusted while overlap adds no more than this SD to a weight's logit
 MOST_BLUR, FEWEST_NORMAL_ROWS = 0.25, 20  # and each cluster has so many rows
 INTERVAL_R_HAT, INTERVAL_ESS = 1.05, 200  # the sampler's goal where it only gives the intervals
-MOST_OUTSIDE = 0.25  # of a fit's estimates, outside the draws of another fit that it may share
-INTERVAL_WORK = 4e9  # cells x components x chains x steps, which is about half a minute
+MOST_OUTSIDE = 0.25  # of a fit's estimates; if more lie outside the draws, those are elsewhere
+INTERVAL_WORK = 4e9  # cells x components x chains x steps, which is about ten seconds
 FEWEST_INTERVAL_STEPS, MOST_INTERVAL_STEPS, FEWEST_EFFECTIVE_DRAWS = 100, 2000, 50
 MOST_LOG_LIKELIHOODS, MOST_ARVIZ_ROWS = 100_000_000, 100_000  # the first is draws x rows
 

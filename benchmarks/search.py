@@ -33,7 +33,8 @@ warnings.simplefilter("ignore")
 x, measurement, k, seconds = np.load(sys.argv[1]), sys.argv[2], int(sys.argv[3]), float(sys.argv[4])
 began, scores = time.process_time(), []
 while time.process_time() - began < seconds:
-    model = StepMix(k, measurement=measurement, abs_tol=1e-5, random_state=len(scores), progress_bar=0)
+    settings = {"abs_tol": 1e-5, "random_state": len(scores), "progress_bar": 0}
+    model = StepMix(k, measurement=measurement, **settings)
     scores.append(model.fit(x).score(x) * len(x))
 print(max(scores))
 """
@@ -81,7 +82,7 @@ def optimum(family, k, n_rows, seed, peer_python):
 
 
 def auto(family, k, seed):
-    """Whether "auto" was right and its time, and the same of a sweep that ends two past the truth."""
+    """Whether "auto" was right and its time, and the same of a sweep from 1 to K + 2."""
     x, _ = planted(family, k, 5000, seed)
     settings = {"family": family, "method": "em", "random_state": seed, "progress": False}
     model, seconds = timed(lambda: Mixture(n_components="auto", **settings).fit(x))
@@ -98,11 +99,10 @@ def start_worker():
 def print_row(labels, results):
     """Successes and mean seconds alternate in each result."""
     cells = [
-        f"{np.mean(own):.2f}"
-        if place % 2
-        else f"{np.sum(own):.0f}/{len(own)}".replace("nan/", "-/")
+        f"{np.mean(own):.2f}" if place % 2 else f"{np.sum(own):.0f}/{len(own)}"
         for place, own in enumerate(zip(*results, strict=True))
     ]
+    cells = ["" if cell.startswith("nan") else cell for cell in cells]
     print("|", " | ".join(map(str, [*labels, *cells])), "|", flush=True)
 
 

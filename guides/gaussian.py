@@ -38,8 +38,11 @@ class GaussianGuide(ConjugateGuide[Gaussian]):
 
     def update(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
         """The mean given the variance, then the variance given the new mean."""
-        known = self.estimate(**previous) if previous else self.part.maximize(statistics, None)
-        loc, spread = self._mean_given(known["variance"], statistics)
+        if previous:
+            variance = previous["scale"] / previous["shape"]
+        else:
+            variance = self.part.maximize(statistics, None)["variance"]
+        loc, spread = self._mean_given(variance, statistics)
         shape, scale = self._variance_given(loc, spread, statistics)
         return {"loc": loc, "spread": spread, "shape": shape, "scale": scale}
 
@@ -66,8 +69,10 @@ class GaussianGuide(ConjugateGuide[Gaussian]):
         return shape, (prior.rate + squares / 2).maximum(shape * self.part.least_variance(loc))
 
     def estimate(self, loc: Tensor, spread: Tensor, shape: Tensor, scale: Tensor) -> Parameters:
-        # One over the mean precision: a nearly empty component's variance has no mean.
-        return {"mean": loc, "variance": scale / shape}
+        # One over the mean precision, for a nearly empty component's variance has no mean. It is
+        # no less than the doubt about the mean, or an empty one would be a spike that claims rows.
+        return {"mean": loc, "variance": (scale / shape).maximum(spread**2)}
 
     def estimate_from(self, draws: Parameters) -> Parameters:
-        return {"mean": draws["mean"].mean(0), "variance": draws["variance"].median(0).values}
+        variance = draws["variance"].median(0).values.maximum(draws["mean"].var(0))
+        return {"mean": draws["mean"].mean(0), "variance": variance}

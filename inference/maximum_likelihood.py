@@ -9,13 +9,16 @@ from torch import Tensor
 from mixzoo.inference import thresholds
 from mixzoo.inference.algorithms.ascent import Ascent, ascend
 from mixzoo.inference.algorithms.em import EM
+from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.result import Fit
 from mixzoo.inference.search.labelling import by_falling_share, order_by_priors, priors_differ
 from mixzoo.inference.search.race import Race
+from mixzoo.inference.search.ranking import are_lone
 from mixzoo.inference.search.starts import Starts
 from mixzoo.inference.search.stopping import stopping_for
 from mixzoo.inference.settings import Settings
+from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.spaces import Parameters, n_components_of, stacked, unstacked
 
 
@@ -39,6 +42,10 @@ def fit_em(starts: Starts, settings: Settings, monitor: Monitor) -> Fit:
             final = ascend(
                 EM(model, data), race.winner.states, fine, slot=slot, tick=lambda _: bar.update()
             )
+            # What looked converged may have been a plateau on the way to one row.
+            if _n_lone(model, data, final) > race.winner.standing.n_lone and race.searches:
+                once, slot = replace(fine, max_steps=0), monitor.checkpoint.slot()
+                final = ascend(EM(model, data), race.winner.states, once, slot=slot)
             if (start := _smaller_but_better(starts, settings, final)) is not None:
                 earlier, finished = None, False
                 fine, slot = stopping_for(settings, data, polish=True), monitor.checkpoint.slot()
@@ -64,6 +71,10 @@ def fit_em(starts: Starts, settings: Settings, monitor: Monitor) -> Fit:
         device=str(model.device),
         patterns=data.patterns,
     )
+
+
+def _n_lone(model: MixtureModel, data: Dataset, final: Ascent) -> int:
+    return int(are_lone(model, model.shares(final.states) * data.patterns.n_rows).sum())
 
 
 def _smaller_but_better(starts: Starts, settings: Settings, final: Ascent) -> Parameters | None:

@@ -73,18 +73,14 @@ LUCKY_GAIN = 15  # nats that a search may find in noise, beyond one for each par
 CLEAR_GAIN = 0.25  # nats for each row, before a fuller fit overrules a membership that empties
 FEWEST_TO_SHAKE, SHAKEN_SHARE = 4, 0.25  # of the components, dropped before every other round
 THINNING_PRICES = 1.5  # SVI tries to do without a component that gains under so many BIC penalties
-EMPTY_SHARE = 1e-30  # the weight at which a component starts empty
 MOST_SIZING_FAILURES = 2  # rounds in a row that find no further cluster, when K is "auto"
 EXPECTED_AUTO_COMPONENTS = 64  # for which chunks are sized, when K is "auto"
 
 # MCMC
 GOOD_R_HAT, GOOD_ESS = 1.01, 400  # of every parameter, as Vehtari and others (2021) advise
-AUTO_CHAINS = (
-    (10_000, 32),
-    (25_000, 16),
-    (120_000, 8),
-    (float("inf"), 4),
-)  # for up to so much work
+# For up to so much work in one chain's sweep (cells x components), the number of chains
+AUTO_CHAINS = ((10_000, 32), (25_000, 16), (120_000, 8), (float("inf"), 4))
+WORK_PER_THREAD = 1_500_000  # in a sweep of all the chains
 CELLS_PER_DRAWN_FEATURE, CELLS_PER_METROPOLIS = 100, 200  # what those cost in a sweep
 WARM_UP = 0.15  # the share of the steps that is dropped
 SWEEPS_IN_STEP, FEWEST_MCMC_STEPS = 5, 10
@@ -93,3 +89,9 @@ FIRST_CHECKED = 8  # parameters, on which a check begins
 MOST_DRAWS = 5000  # of all chains together; past that, every other one is dropped
 MOST_SAMPLED_PARAMETERS = 12_000  # whose draws take half a gigabyte
 METROPOLIS_STEPS, STEP_SPREAD = 2, 0.5  # in a sweep; and the SD of the log of their lengths
+# Hamiltonian moves begin if, after so many steps, a chain is worth fewer effective draws than this
+GIBBS_ALONE, SLOW_ESS = 50, 4
+# They pay only while the posterior is nearly normal, and there are draws enough for its shape
+ROWS_PER_HAMILTONIAN_PARAMETER, MOST_HAMILTONIAN_PARAMETERS = 80, 300
+LEAPFROGS, ACCEPTANCE, TUNING_STEPS = 4, 0.65, 30
+METRIC_RIDGE = 0.003  # of each variance, added so that few draws still give a covariance

@@ -63,6 +63,11 @@ class Config(Section):
     output: OutputOptions = OutputOptions()
 
 
+def default_methods(membership: str) -> list[Method]:
+    """EM has no prior, so beside stick-breaking it would only fit another model."""
+    return ["svi"] if membership == "stick_breaking" else InferenceOptions().methods
+
+
 def validated(section: type[S], values: Mapping[str, Any]) -> S:
     """Build a section, or say in one line what is wrong with it."""
     try:
@@ -143,6 +148,9 @@ def read_config(name: str | None, overrides: Sequence[tuple[str, Any]] = ()) -> 
         set_key(tree, key, value)
     _anchor_paths(tree, Path.cwd())
     config = validated(Config, tree)
+    if "methods" not in config.inference.model_fields_set:
+        set_key(tree, "inference.methods", default_methods(config.model.membership))
+        config = validated(Config, tree)
     if config.data.path is not None and config.data.dataset is not None:
         raise InputError("data has both a path and a dataset; keep one")
     return config

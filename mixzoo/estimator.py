@@ -225,7 +225,7 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
         return (frame if schema.named else frame.to_numpy()), z.numpy()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to one file, with its intervals unless those would take long."""
+        """Write the model to one file, with its intervals unless it is large."""
         saved.refuse_to_replace(Path(path))
         if self._result.patterns is not None and intervals.is_routine(self._result):
             self._add_intervals()

@@ -15,7 +15,7 @@ from mixzoo.analysis.health import NotConverged, unused_prior
 from mixzoo.analysis.selection import Sweep, sweep
 from mixzoo.analysis.thresholds import MATCHING_ROWS
 from mixzoo.commands.scoring import row_keys
-from mixzoo.config import InferenceOptions, validated
+from mixzoo.config import InferenceOptions, default_methods, validated
 from mixzoo.data.detect.labels import label_groups
 from mixzoo.data.errors import InputError, suggestion
 from mixzoo.data.patterns import Patterns
@@ -61,7 +61,7 @@ def select(
     X: Any,
     n_components: Iterable[int] | str = "1-6",
     *,
-    methods: Sequence[Method] | Method = ("svi", "em"),
+    methods: Sequence[Method] | Method | None = None,
     sample_weight: Any = None,
     **settings: Any,
 ) -> Selection:
@@ -72,7 +72,9 @@ def select(
     """
     own = {key: settings.pop(key) for key in SelectionOptions.model_fields if key in settings}
     options = validated(SelectionOptions, own)
-    asked = validated(InferenceOptions, {"methods": settings.pop("method", methods)}).methods
+    methods = settings.pop("method", methods)
+    methods = default_methods(settings.get("membership", "")) if methods is None else methods
+    asked = validated(InferenceOptions, {"methods": methods}).methods
     template = Mixture(**settings)
     fitting, source = template.fit_settings(), template.training_source(X, sample_weight)
     schema, by_size, data = template.prepare(source, n_components, fitting)
@@ -139,6 +141,8 @@ def pyro_pair(
 
     With ``fast``, the kernel computes the likelihood, as it does in ``Mixture.fit``.
     """
+    if isinstance(n_components, str):
+        raise InputError("pyro_pair needs a number of components")
     template = Mixture(family, **settings)
     source = template.training_source(X, sample_weight)
     schema, models, _ = template.prepare(source, [n_components], template.fit_settings())

@@ -220,6 +220,7 @@ def test_plain_words_for_a_poor_fit():
         ({"method": "mcmc", "n_chains": 1}, "n_chains can't be 1"),
         ({"membership": "markov"}, "'dirichlet' or 'stick_breaking'"),
         ({"membership": "stick_breaking", "prior": {"weights": [1, 2]}}, "one positive number"),
+        ({"membership": "stick_breaking", "n_components": "auto"}, "finds K itself"),
         ({"n_components": "many"}, "or 'auto'"),
         ({"n_components": "auto", "init": {"weights": [1.0]}}, "not auto"),
         ({"n_components": "auto", "prior": {"weights": [1, 2]}}, "every K"),

@@ -15,10 +15,13 @@ from scipy import stats
 from scipy.special import betaln, logsumexp, softmax
 from sklearn.exceptions import ConvergenceWarning
 
-from mixzoo import FitWarning, InputError, Mixture, load
+from mixzoo import FitWarning, InputError, Mixture, load, pyro_pair
 from mixzoo.cli import main
+from mixzoo.data.patterns import Patterns
+from mixzoo.inference.algorithms.gibbs import Gibbs, Move
+from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.sampling.mixing import mixing_of
-from mixzoo.inference.sampling.relabelling import relabelled
+from mixzoo.inference.sampling.relabelling import Relabeller
 from mixzoo.models import Family, Weights
 
 with warnings.catch_warnings():
@@ -28,7 +31,16 @@ with warnings.catch_warnings():
 
 def sampled(family, data, k=2, weights=None, **settings):
     model = Mixture(family, k, method="mcmc", **{"random_state": 0} | settings)
-    return model.fit(data, sample_weight=weights)
+    with warnings.catch_warnings():
+        if "n_steps" in settings:
+            warnings.simplefilter("ignore", ConvergenceWarning)
+        return model.fit(data, sample_weight=weights)
+
+
+def always_hamiltonian(monkeypatch):
+    always = {"FIRST_CHECK": 8, "GIBBS_ALONE": 8, "SLOW_ESS": 1e9}
+    for name, value in (always | {"ROWS_PER_HAMILTONIAN_PARAMETER": 1}).items():
+        monkeypatch.setattr(f"mixzoo.inference.thresholds.{name}", value)
 
 
 def pooled(model, name):
@@ -156,12 +168,56 @@ def test_every_family_agrees_with_the_normal_approximation_on_many_rows(family):
 
 
 def test_labels_are_put_back():
-    rng = np.random.default_rng(0)
-    orders = torch.tensor(np.array([rng.permutation(4) for _ in range(50)]))
-    centres = torch.arange(4.0)
-    draws = centres[orders] + 0.1 * torch.tensor(rng.normal(size=(50, 4)))
-    found = relabelled({"mean": draws}, -((centres[:, None] - draws[:, None]) ** 2))
-    assert (found["mean"].round() == centres).all()
+    rng, rates = np.random.default_rng(0), np.array([1.0, 10, 40, 90])
+    model, _, rows = pyro_pair(rng.poisson(rates.repeat(30)), "poisson", 4, fast=True)
+    estimate = {
+        "weights": torch.full([4], 0.25).double(),
+        "poisson.rate": torch.tensor(rates)[:, None],
+    }
+    relabelled = Relabeller(model, Dataset(rows.feature_map, Patterns([rows.table])), estimate)
+    orders = np.array([rng.permutation(4) for _ in range(50)])
+    noisy = torch.tensor(rates[orders] * rng.uniform(0.8, 1.2, (50, 4)))[..., None]
+    found = relabelled({"weights": estimate["weights"].expand(50, 4), "poisson.rate": noisy})
+    np.testing.assert_allclose(found["poisson.rate"][..., 0], np.tile(rates, (50, 1)), rtol=0.2)
+
+
+@pytest.mark.parametrize("moves", ["gibbs", "hamiltonian"])
+def test_components_with_priors_of_their_own_keep_their_numbers(moves, monkeypatch):
+    counts = np.array(
+        [2, 0, 7, 1, 1, 3, 0, 0, 3, 5, 0, 2, 4, 2, 2, 1, 4, 1, 2, 0, 2, 5, 5, 8, 5, 8]
+    )
+    if moves == "hamiltonian":  # with no Gibbs sweeps to cover for it, once it has begun
+        always_hamiltonian(monkeypatch)
+        step, n_taken = Gibbs.step, itertools.count()
+        monkeypatch.setattr(
+            Gibbs,
+            "step",
+            lambda self, at: (
+                step(self, at) if next(n_taken) < 30 else Move(at["weights"][:, 0], at)
+            ),
+        )
+    prior = {"poisson": {"shape": [[30.0], [2.0]], "rate": [[10.0], [0.8]]}}
+    model = sampled("poisson", counts, prior=prior, n_steps=400)
+
+    def log_density(weight, first, second):
+        chances = [stats.poisson(own[..., None]).pmf(counts) for own in (first, second)]
+        of_rows = np.log(weight[..., None] * chances[0] + (1 - weight[..., None]) * chances[1])
+        of_priors = stats.gamma(30, scale=0.1).logpdf(first) + stats.gamma(2, scale=1.25).logpdf(
+            second
+        )
+        return of_rows.sum(-1) + of_priors
+
+    axes = np.linspace(0.0125, 0.9875, 40), np.linspace(1, 6, 40), np.linspace(0.05, 11.95, 120)
+    rates = pooled(model, "poisson.rate")[..., 0]
+    assert_moments([pooled(model, "weights")[:, 0], *rates.T], *on_a_grid(log_density, *axes))
+
+
+@pytest.mark.filterwarnings("ignore::mixzoo.FitWarning")
+def test_hamiltonian_moves_mix_where_gibbs_creeps(monkeypatch):
+    x = weak(3, 20_000)
+    with_them = sampled("bernoulli", x, 3, n_steps=250, n_chains=4).ess_
+    monkeypatch.setattr("mixzoo.inference.thresholds.MOST_HAMILTONIAN_PARAMETERS", 0)
+    assert with_them > 3 * sampled("bernoulli", x, 3, n_steps=250, n_chains=4).ess_
 
 
 @pytest.mark.filterwarnings("ignore::mixzoo.FitWarning")
@@ -295,11 +351,12 @@ def test_a_gpu_samples_the_same_posterior(membership):
 
 
 @pytest.mark.filterwarnings("ignore::mixzoo.FitWarning")
-@pytest.mark.parametrize("membership", ["dirichlet", "stick_breaking"])
-def test_no_tensor_strays_from_its_device(membership):
+@pytest.mark.parametrize(("membership", "size"), [("dirichlet", "auto"), ("stick_breaking", 2)])
+def test_no_tensor_strays_from_its_device(membership, size, monkeypatch):
+    always_hamiltonian(monkeypatch)
     data, families = two_clusters(60)
     with torch.device("meta"):
-        model = sampled(families, data, "auto", n_steps=10, membership=membership, device="cpu")
+        model = sampled(families, data, size, n_steps=10, membership=membership, device="cpu")
         other = Mixture("bernoulli", 3, random_state=0, membership=membership, device="cpu")
         table = other.fit(weak(3, 100)).parameters_
     assert model.n_components_ == 2 and table.sd.notna().all()

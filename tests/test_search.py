@@ -98,6 +98,16 @@ def test_no_gaussian_component_settles_on_one_row(method, seed):
     assert not ((sizes > 0.5) & (sizes < 1.5)).any()
 
 
+@methods
+def test_a_far_outlier_gets_no_component_but_a_warning(method):
+    rng = np.random.default_rng(0)
+    values = np.r_[rng.normal(0, 1, 100), rng.normal(60, 1, 100), 300]
+    with pytest.warns(FitWarning) as said:
+        model = Mixture("gaussian", 3, method=method, random_state=0).fit(values)
+    assert any("has an outlier, 300" in str(own.message) for own in said)
+    assert not any(0.5 < size < 1.5 for size in model.result_.sizes)
+
+
 @doubtful
 @pytest.mark.parametrize("n_init", [1, 2, "auto"])
 @pytest.mark.parametrize("family", ["bernoulli", "poisson", "gaussian"])
@@ -202,5 +212,5 @@ def test_stick_breaking_says_when_it_is_cut_short_or_has_no_effect():
     x = unequal("bernoulli", 5)[0]
     with pytest.warns(FitWarning, match="raise n_components"):
         Mixture("bernoulli", 3, membership="stick_breaking", random_state=0).fit(x)
-    with pytest.warns(FitWarning, match="EM finds the maximum likelihood"):
+    with pytest.warns(FitWarning, match="EM has no prior"):
         Mixture("bernoulli", 5, membership="stick_breaking", method="em", random_state=0).fit(x)

@@ -28,5 +28,8 @@ class Algorithm(Protocol):
     def estimate(self, state: Parameters) -> Parameters:
         """The model's parameters."""
 
+    def coefficients(self, state: Parameters) -> Tensor:
+        """What its E-step scores the rows with [S, K, F]."""
+
     def project(self, state: Parameters) -> Parameters:
         """A state within the space's bounds, made valid in every other way too."""

@@ -33,12 +33,15 @@ class CAVI:
         return self.mean_field.start(statistics, parameters)
 
     def step(self, state: Parameters, starts: Tensor | None = None) -> Step:
-        expected, statistics = self.data.e_step(self.mean_field.coefficients(state), self.dtype)
+        expected, statistics = self.data.e_step(self.coefficients(state), self.dtype)
         elbo = expected - self.mean_field.divergence(state)
         return Step(elbo, self.mean_field.update(statistics, state), {})
 
     def estimate(self, state: Parameters) -> Parameters:
         return self.mean_field.estimate(state)
+
+    def coefficients(self, state: Parameters) -> Tensor:
+        return self.mean_field.coefficients(state)
 
     def project(self, state: Parameters) -> Parameters:
         return state

@@ -28,7 +28,7 @@ class EM:
         return parameters
 
     def step(self, state: Parameters, starts: Tensor) -> Step:
-        coefficients = self.data.feature_map.coefficients(state)
+        coefficients = self.coefficients(state)
         counts = None if self.counts is None else self.counts[starts]
         log_likelihood, statistics = self.data.e_step(coefficients, self.dtype, counts)
         q = (coefficients * statistics).sum((1, 2)) + self.data.log_base
@@ -36,6 +36,9 @@ class EM:
 
     def estimate(self, state: Parameters) -> Parameters:
         return state
+
+    def coefficients(self, state: Parameters) -> Tensor:
+        return self.data.feature_map.coefficients(state)
 
     def project(self, state: Parameters) -> Parameters:
         return self.model.project(state)

@@ -18,10 +18,7 @@ from mixzoo.models.spaces import Parameters, stacked
 
 
 class Move(NamedTuple):
-    """For C chains. The first two fields are of the state that was given."""
-
-    log_likelihood: Tensor  # [C]
-    coefficients: Tensor  # [C, K, F]
+    log_likelihood: Tensor  # [C], of each chain's state as it was given
     following: Parameters
 
 
@@ -36,7 +33,6 @@ class Gibbs:
         # Each worker draws for its own rows, and all draw the same parameters.
         self.row_generator = torch.Generator(feature_map.device)
         statistics = data.e_step(feature_map.coefficients(stacked(estimate))).statistics
-        self.first_statistics = statistics[0]  # [K, F]
         # The posterior given those is inside every prior's support, where EM's estimate may not be.
         near = mean_field.estimate(mean_field.settled(statistics, stacked(estimate)))
         self.first = {name: own.expand(n_chains, *own.shape[1:]) for name, own in near.items()}
@@ -64,4 +60,4 @@ class Gibbs:
         by_part = zip(self.parts, self.conditionals, feature_map.by_part(statistics), strict=True)
         for part, conditional, own in by_part:
             following |= part.qualified(conditional.draw(own, part.own(state)))
-        return Move(log_likelihood, coefficients, following)
+        return Move(log_likelihood, following)

@@ -51,6 +51,17 @@ def reseed(seed: int, device: torch.device) -> None:
 
 
 @contextmanager
+def at_most_threads(count: int) -> Iterator[None]:
+    """For many tiny operations. On a busy machine, threads that wait for each other take ages."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(min(before, count))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
 def isolated(seed: int = 0, device: torch.device = CPU) -> Iterator[None]:
     """Run Pyro with its own parameters, handlers and random state, and without validation.
 

@@ -1,4 +1,4 @@
-"""Run Gibbs chains until they have mixed, keeping a bounded number of evenly spaced draws."""
+"""Run chains until they have mixed, keeping a bounded number of evenly spaced draws."""
 
 import math
 from collections.abc import Callable
@@ -11,11 +11,18 @@ from torch import Tensor
 from mixzoo.guides.mean_field import MeanField
 from mixzoo.inference import thresholds
 from mixzoo.inference.algorithms.gibbs import Gibbs
+from mixzoo.inference.algorithms.hamiltonian import Hamiltonian
 from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.monitor import Monitor
-from mixzoo.inference.execution.runtime import Stream, isolated, random_stream, reseed
+from mixzoo.inference.execution.runtime import (
+    Stream,
+    at_most_threads,
+    isolated,
+    random_stream,
+    reseed,
+)
 from mixzoo.inference.sampling.mixing import Mixing, mixing_of, slowest
-from mixzoo.inference.sampling.relabelling import affinities, relabelled
+from mixzoo.inference.sampling.relabelling import Relabeller
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.spaces import Parameters
 
@@ -41,6 +48,7 @@ class Chains(NamedTuple):
     kept: Tensor  # [T, C, P]: the relabelled states at steps 0, stride, 2 * stride and so on
     stride: int
     log_likelihoods: Tensor  # [steps, C]
+    step_size: float | None = None  # of the Hamiltonian moves, once those have begun
 
     @property
     def n_steps(self) -> int:
@@ -55,7 +63,6 @@ class Chains(NamedTuple):
 class Sampled(NamedTuple):
     chains: Chains
     mixing: Mixing
-    converged: bool
 
 
 def n_chains_for(model: MixtureModel, data: Dataset) -> int:
@@ -83,22 +90,17 @@ def sample(
 ) -> Sampled:
     """The chains set out from ``estimate``, and the draws are numbered as it is."""
     slot, label = monitor.checkpoint.slot(), f"MCMC K={model.n_components}"
-    with isolated(seed, model.device), monitor.bar(label) as bar:
-        gibbs = Gibbs(MeanField(model, data.feature_map), data, estimate, n_chains)
-        first = model.space.flatten(gibbs.first)
-        chains = slot.load(model.device, Chains)
-        chains = chains or Chains(first, first[None][:0], 1, first.new_empty(0, n_chains))
+    n_threads = 1 + n_chains * sweep_work(model, data) // thresholds.WORK_PER_THREAD
+    with isolated(seed, model.device), at_most_threads(n_threads), monitor.bar(label) as bar:
+        sampler = _Sampler(model, data, estimate, n_chains, seed, bar.update)
+        chains = slot.load(model.device, Chains) or sampler.begin()
         while (mixing := _if_finished(chains, goal, data)) is None:
             # Checks grow ever rarer, so that they take a fixed share of the time.
             end = max(thresholds.FIRST_CHECK, math.ceil(thresholds.CHECK_GROWTH * chains.n_steps))
-            stream = random_stream(seed, Stream.CHAINS, chains.n_steps)
-            of_parameters, of_rows = stream.integers(2**62, size=2).tolist()
-            reseed(of_parameters, model.device)
-            gibbs.row_generator.manual_seed(of_rows + data.workers.rank)
-            with torch.inference_mode():
-                chains = _run_on(gibbs, model, chains, min(end, goal.max_steps), bar.update)
+            with torch.no_grad():
+                chains = sampler.run_on(chains, min(end, goal.max_steps))
             slot.keep(chains)
-    return Sampled(chains, mixing, goal.is_met(mixing))
+    return Sampled(chains, mixing)
 
 
 def _if_finished(chains: Chains, goal: Goal, data: Dataset) -> Mixing | None:
@@ -107,29 +109,78 @@ def _if_finished(chains: Chains, goal: Goal, data: Dataset) -> Mixing | None:
     if not chains.n_steps or goal.r_hat is None:
         return None
     # A look at the slowest few spares most of the full checks.
-    mixing = mixing_of(chains.draws[..., slowest(chains.draws, thresholds.FIRST_CHECKED)])
+    mixing = _of_slowest(chains)
     mixing = mixing_of(chains.draws) if goal.is_met(mixing) else mixing
     return mixing if data.workers.gather(goal.is_met(mixing))[0] else None
 
 
-def _run_on(
-    gibbs: Gibbs, model: MixtureModel, chains: Chains, end: int, tick: Callable[[], object]
-) -> Chains:
-    space, kept, stride = model.space, chains.kept, chains.stride
-    while end > stride * (thresholds.MOST_DRAWS // len(chains.state)):
-        kept, stride = kept[::2], 2 * stride
-    state: Parameters = space.unflatten(chains.state)
-    log_likelihoods, states, affinity = [], [], []
-    for number in range(chains.n_steps, end):
-        move = gibbs.step(state)
-        log_likelihoods.append(move.log_likelihood)
-        if number % stride == 0:
-            states.append(space.flatten(state))
-            affinity.append(affinities(move.coefficients, gibbs.first_statistics))
-        state = move.following
-        tick()
-    if states:
-        draws = relabelled(space.unflatten(torch.cat(states)), torch.cat(affinity))
-        kept = torch.cat([kept, space.flatten(draws).view(len(states), *chains.state.shape)])
-    history = torch.cat([chains.log_likelihoods, torch.stack(log_likelihoods)])
-    return Chains(space.flatten(state), kept, stride, history)
+def _of_slowest(chains: Chains) -> Mixing:
+    return mixing_of(chains.draws[..., slowest(chains.draws, thresholds.FIRST_CHECKED)])
+
+
+class _Sampler:
+    """A step is a few Gibbs sweeps and, once those prove slow, a Hamiltonian move."""
+
+    def __init__(
+        self,
+        model: MixtureModel,
+        data: Dataset,
+        estimate: Parameters,
+        n_chains: int,
+        seed: int,
+        tick: Callable[[], object],
+    ) -> None:
+        self.model, self.data, self.seed, self.tick = model, data, seed, tick
+        self.gibbs = Gibbs(MeanField(model, data.feature_map), data, estimate, n_chains)
+        self.relabelled = Relabeller(model, data, estimate)
+
+    def begin(self) -> Chains:
+        first = self.model.space.flatten(self.gibbs.first)
+        return Chains(first, first[None][:0], 1, first.new_empty(0, len(first)))
+
+    def run_on(self, chains: Chains, end: int) -> Chains:
+        space, kept, stride = self.model.space, chains.kept, chains.stride
+        while end > stride * (thresholds.MOST_DRAWS // len(chains.state)):
+            kept, stride = kept[::2], 2 * stride
+        self._reseed(chains.n_steps)
+        state: Parameters = space.unflatten(chains.state)
+        hamiltonian, step_size = None, chains.step_size or self._first_step_size(chains)
+        if step_size is not None:
+            draws = space.unflatten(chains.draws.flatten(end_dim=1))
+            hamiltonian = Hamiltonian(self.model, self.data, draws)
+            if not self.model.membership.leaves_empty:  # its shape is in the draws' numbering
+                state = self.relabelled(state)
+
+        log_likelihoods, states = [], []
+        for number in range(chains.n_steps, end):
+            states += [space.flatten(state)] if number % stride == 0 else []
+            log_likelihood, state = self.gibbs.step(state)
+            log_likelihoods.append(log_likelihood)
+            if hamiltonian is not None and step_size is not None:
+                state, acceptance = hamiltonian.step(state, step_size)
+                # The tuning dies away, so that in the end the moves keep the posterior exactly.
+                rate = thresholds.TUNING_STEPS / number
+                step_size *= math.exp(rate * (float(acceptance) - thresholds.ACCEPTANCE))
+            self.tick()
+        if states:
+            new = space.flatten(self.relabelled(space.unflatten(torch.cat(states))))
+            kept = torch.cat([kept, new.view(len(states), *chains.state.shape)])
+        history = torch.cat([chains.log_likelihoods, torch.stack(log_likelihoods)])
+        return Chains(space.flatten(state), kept, stride, history, step_size)
+
+    def _first_step_size(self, chains: Chains) -> float | None:
+        """None while Gibbs alone does well, or where Hamiltonian moves would not pay."""
+        n_parameters = self.model.n_parameters
+        most = self.data.patterns.n_rows / thresholds.ROWS_PER_HAMILTONIAN_PARAMETER
+        most = min(most, thresholds.MOST_HAMILTONIAN_PARAMETERS)
+        if chains.n_steps < thresholds.GIBBS_ALONE or not 0 < n_parameters <= most:
+            return None
+        is_slow = float(_of_slowest(chains).ess.min()) < thresholds.SLOW_ESS * len(chains.state)
+        return n_parameters**-0.25 if self.data.workers.gather(is_slow)[0] else None
+
+    def _reseed(self, n_steps: int) -> None:
+        """From the step, so that a resumed run draws the same."""
+        stream = random_stream(self.seed, Stream.CHAINS, n_steps)
+        of_parameters, of_rows = stream.integers(2**62, size=2).tolist()
+        reseed(of_parameters, self.model.device)
+        self.gibbs.row_generator.manual_seed(of_rows + self.data.workers.rank)

@@ -37,7 +37,7 @@ def fit_mcmc(
     model, space = optimum.model, optimum.model.space
     goal = Goal(settings.max_steps, thresholds.GOOD_R_HAT, thresholds.GOOD_ESS)
     n_chains = n_chains_for(model, data) if settings.n_chains == "auto" else settings.n_chains
-    chains, mixing, _ = sample(
+    chains, mixing = sample(
         model,
         data,
         optimum.parameters,
@@ -87,7 +87,8 @@ def intervals_from(model: MixtureModel, draws: Parameters, estimate: Parameters)
         pooled = own.flatten(end_dim=1).cpu().numpy()
         lower, upper = (own.new_tensor(end) for end in np.quantile(pooled, [0.025, 0.975], axis=0))
         ends = lower.minimum(estimate[name]), upper.maximum(estimate[name])
-        intervals[name] = torch.stack([own.std((0, 1)), *ends])
+        # A component that is empty at times has tails so heavy that an SD would say nothing.
+        intervals[name] = torch.stack([own.std((0, 1)).minimum(upper - lower), *ends])
     return intervals
 
 

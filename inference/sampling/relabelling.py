@@ -1,45 +1,56 @@
-"""Undo label switching: number each draw's components as the fit that the chains began at does.
+"""Undo label switching: number each draw's components as those of an estimate are.
 
-A draw's components are matched to the fit's by how well each explains the rows of each.
+They are matched by how well each of the draw's explains the rows of each of the estimate's.
 """
 
+import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from mixzoo.inference.execution.dataset import Dataset
+from mixzoo.inference.search.labelling import exchangeable
+from mixzoo.models.mixture import MixtureModel
+from mixzoo.models.part import Natural
 from mixzoo.models.spaces import Parameters, stacked
 
 _NUMBERS = 1 << 22  # coefficients at a time
-_TIE = 1e-6  # of a row; so the fit's empty components take the rest in order of falling weight
+_TIE = 1e-6  # of a row; the estimate's empty components take the rest, the likeliest first
 
 
-def affinities(coefficients: Tensor, statistics: Tensor) -> Tensor:
-    """[..., j, k]: the log-probability of the rows of the fit's component j under a draw's k."""
-    by_rank = torch.arange(len(statistics), 0, -1, device=statistics.device)[:, None]
-    typical_row = statistics.sum(0) / statistics[:, 0].sum()
-    return (statistics + _TIE * by_rank * typical_row) @ coefficients.mT
+class Relabeller:
+    def __init__(self, model: MixtureModel, data: Dataset, estimate: Parameters) -> None:
+        self.feature_map = data.feature_map
+        statistics = data.e_step(self.feature_map.coefficients(stacked(estimate))).statistics[0]
+        by_rank = torch.arange(len(statistics), 0, -1, device=model.device)[:, None]
+        typical_row = statistics.sum(0) / data.patterns.n_rows
+        self.statistics = statistics + _TIE * by_rank * typical_row  # [K, F]
+        # A component whose prior is its own has its number from that, and no other may take it.
+        self.allowed = exchangeable(model, estimate).cpu().numpy()  # [K, K]
 
+    def __call__(self, draws: Parameters) -> dict[str, Tensor]:
+        """For draws [M, K, ...] on any device."""
+        first = next(iter(draws.values()))
+        size = max(1, _NUMBERS // self.statistics.numel())
+        pieces = [
+            self._orders({name: own[at : at + size] for name, own in draws.items()})
+            for at in range(0, len(first), size)
+        ]
+        orders = torch.cat(pieces).to(first.device)
+        each = torch.arange(len(first), device=first.device)[:, None]
+        return {name: own[each, orders] for name, own in draws.items()}
 
-def numbered_as(estimate: Parameters, draws: Parameters, data: Dataset) -> Parameters:
-    """Draws [C, T, K, ...] in the numbering of an estimate, as one chain."""
-    feature_map = data.feature_map
-    statistics = data.e_step(feature_map.coefficients(stacked(estimate))).statistics[0]
-    pooled = {name: own.flatten(end_dim=1) for name, own in draws.items()}
-    size, pieces = max(1, _NUMBERS // statistics.numel()), []
-    for first in range(0, len(next(iter(pooled.values()))), size):
-        some = {n: own[first : first + size].to(feature_map.device) for n, own in pooled.items()}
-        pieces.append(affinities(feature_map.coefficients(some), statistics).cpu())
-    return stacked(relabelled(pooled, torch.cat(pieces)))
-
-
-def relabelled(draws: Parameters, affinity: Tensor) -> dict[str, Tensor]:
-    """The draws [M, K, ...] with their components in the order of most ``affinity`` [M, K, K]."""
-    n_draws, size = affinity.shape[:2]
-    order = torch.arange(size, device="cpu").repeat(n_draws, 1)
-    scores = affinity.nan_to_num(-1e100, 1e100, -1e100).cpu()
-    for draw in (scores.argmax(2) != order).any(1).nonzero()[:, 0].tolist():
-        order[draw] = torch.from_numpy(linear_sum_assignment(scores[draw].numpy(), True)[1])
-    order = order.to(affinity.device)
-    each = torch.arange(n_draws, device=affinity.device)[:, None]
-    return {name: value[each, order] for name, value in draws.items()}
+    def _orders(self, draws: Parameters) -> Tensor:
+        """[M, K]: the draw's component for each of the estimate's."""
+        on_device = {name: own.to(self.feature_map.device) for name, own in draws.items()}
+        of_z, *of_cells = self.feature_map.naturals(on_device)
+        # Weights would sort the draws by size, and so make their intervals too narrow. A broken
+        # stick needs them, for its spare components can look like anything.
+        of_z = Natural(of_z.eta * self.feature_map.membership.leaves_empty)
+        coefficients = self.feature_map.assemble([of_z, *of_cells])
+        fits = self.statistics @ coefficients.mT  # [M, estimate, draw]
+        scores = np.where(self.allowed, fits.nan_to_num(0.0, 1e100, -1e100).cpu().numpy(), -np.inf)
+        orders = np.tile(np.arange(len(self.allowed)), (len(scores), 1))
+        for draw in np.flatnonzero((scores.argmax(2) != orders).any(1)):
+            orders[draw] = linear_sum_assignment(scores[draw], maximize=True)[1]
+        return torch.from_numpy(orders)

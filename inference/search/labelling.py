@@ -19,15 +19,25 @@ def priors_differ(model: MixtureModel) -> bool:
 
 def order_by_priors(model: MixtureModel, parameters: Parameters) -> Tensor:
     """For each component's prior, the component that suits it."""
-    log_shares = model.shares(parameters).clamp(min=1e-300).log()
-    log_prior = _pull_of_prior(model.membership).outer(log_shares)  # [prior, component]
-    for family in filter(_differs_by_component, model.families):
-        free = family.prior_unconstrained.free(family.own(parameters))[
-            :, None
-        ]  # [component, 1, D, W]
-        log_prior = log_prior + family.prior_unconstrained.log_prior(free).sum(-1).T
-    total = log_prior.nan_to_num(-1e100, 1e100, -1e100).cpu().numpy()
+    total = _log_priors(model, parameters).cpu().numpy()
     return torch.from_numpy(linear_sum_assignment(total, maximize=True)[1]).to(model.device)
+
+
+def exchangeable(model: MixtureModel, parameters: Parameters) -> Tensor:
+    """[K, K]: which components have the same prior. A broken stick's order means nothing."""
+    own = _log_priors(model, parameters, of_weights=not model.membership.leaves_empty)
+    return torch.isclose(own[:, None], own, rtol=1e-7).all(-1)
+
+
+def _log_priors(model: MixtureModel, parameters: Parameters, of_weights: bool = True) -> Tensor:
+    """[prior, component], but for a constant in each row and column."""
+    log_shares = model.shares(parameters).clamp(min=1e-300).log()
+    log_prior = of_weights * _pull_of_prior(model.membership).outer(log_shares)
+    for family in filter(_differs_by_component, model.families):
+        unconstrained = family.prior_unconstrained
+        free = unconstrained.free(family.own(parameters))[:, None]  # [component, 1, D, W]
+        log_prior = log_prior + unconstrained.log_prior(free).sum(-1).T
+    return log_prior.nan_to_num(-1e100, 1e100, -1e100)
 
 
 def by_falling_share(model: MixtureModel, parameters: Parameters) -> Tensor:

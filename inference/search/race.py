@@ -54,7 +54,7 @@ class Race:
         prescribed = starts.given is not None or stopping.tolerance is None  # so follow it exactly
         dtype = self._sample.precision_for(starts.wave_size * size)
         self._dtype = torch.float64 if prescribed else dtype
-        self.algorithm, self._searches = algorithm_in(self._dtype), not prescribed
+        self.algorithm, self.searches = algorithm_in(self._dtype), not prescribed
         self.objectives: list[float] = []
         fitting = thresholds.BATCH_NUMBERS // (size * starts.data.feature_map.n_features)
         self._per_batch = max(1, min(thresholds.MOST_IN_BATCH, fitting))
@@ -74,8 +74,8 @@ class Race:
             self.winner = self._wave()
             if not math.isfinite(self.winner.objective):
                 raise InputError("no start reached a finite likelihood; check the priors and init")
-            rivals = self._inherit() if self._searches else []
-            if self._searches and self.starts.can_grow and not self._is_plain():
+            rivals = self._inherit() if self.searches else []
+            if self.searches and self._needs_growth():
                 self.winner = self._improved(self.winner)
             for _ in range(1, self.starts.n_waves):
                 if self.n_best >= self.starts.n_repeats:
@@ -98,7 +98,7 @@ class Race:
 
     def _challenge(self, head: Entry) -> None:
         """Let the best of a later wave try for the winner's place, alone and crossed with it."""
-        holder, grows = self.winner, self._searches and math.isfinite(head.objective)
+        holder, grows = self.winner, self.searches and math.isfinite(head.objective)
         head = self._improved(head, rival=holder) if grows else head
         self.winner = self._better(holder, head)
         if not grows or self._alike(head, holder):
@@ -122,13 +122,14 @@ class Race:
                 self.winner = self._succeeded(holder, entry)
         return losers
 
-    def _is_plain(self) -> bool:
-        """Whether many starts agree on an optimum that needs every one of its components."""
-        least = (
-            thresholds.PLAIN_REPEATS_IF_AUTO if self.starts.is_auto else thresholds.PLAIN_REPEATS
-        )
-        enough = max(least, thresholds.PLAIN_SHARE * len(self.objectives))
-        return self.n_best >= enough and not self.starts.has_spare(self._estimate(self.winner))
+    def _needs_growth(self) -> bool:
+        """It doesn't if many starts agree on an optimum that needs every one of its components."""
+        starts = self.starts
+        if self.winner.standing.n_lone and starts.model.n_components > 1:
+            return True
+        least = thresholds.PLAIN_REPEATS_IF_AUTO if starts.is_auto else thresholds.PLAIN_REPEATS
+        agreed = self.n_best >= max(least, thresholds.PLAIN_SHARE * len(self.objectives))
+        return starts.can_grow and (not agreed or starts.has_spare(self._estimate(self.winner)))
 
     def _improved(self, head: Entry, rival: Entry | None = None) -> Entry:
         """Regrow it until that keeps failing, or until it has come to the rival's optimum."""
@@ -145,11 +146,13 @@ class Race:
                 n_returns, n_failures = n_returns + returned, n_failures + 1
             else:
                 n_returns = n_failures = 0
-        return self._thinned(head) if self.starts.can_thin else head
+        return self._thinned(head)
 
     def _thinned(self, head: Entry) -> Entry:
-        """With components emptied, for as long as that gains."""
-        while (start := self.starts.thinned(self._estimate(head))) is not None:
+        """With components emptied, for as long as that gains or does away with a lone row."""
+        while self.starts.can_thin or head.standing.n_lone:
+            if (start := self.starts.thinned(self._estimate(head))) is None:
+                break
             head, before = self._succeeded(head, self._enter(start, head)[0]), head
             if head is before:
                 break
@@ -178,8 +181,7 @@ class Race:
         # A flawed leader may be beaten by a lower objective.
         lead = leader.objective if leader and leader.standing.is_sound else -math.inf
         ascent = self._ascend(states, lead)
-        estimates = self.algorithm.estimate(ascent.states)
-        ends = standings(self.starts.model, self._sample, self._dtype, ascent.objectives, estimates)
+        ends = standings(ascent, self.algorithm, self.starts.model, self._sample, self._dtype)
         best = place_of_best(ends)
         start = stacked(unstacked(states, best))
         objectives = [end.objective for end in ends]

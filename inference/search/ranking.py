@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 
 from mixzoo.inference import thresholds
+from mixzoo.inference.algorithms.ascent import Ascent
+from mixzoo.inference.algorithms.base import Algorithm
 from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.part import EMPTY
-from mixzoo.models.spaces import Parameters
 
 
 class Standing(NamedTuple):
@@ -32,21 +33,26 @@ class Standing(NamedTuple):
 
 
 def standings(
-    model: MixtureModel,
-    data: Dataset,
-    dtype: torch.dtype,
-    objectives: Tensor,
-    estimates: Parameters,
+    ascent: Ascent, algorithm: Algorithm, model: MixtureModel, data: Dataset, dtype: torch.dtype
 ) -> list[Standing]:
-    """Of S starts, from their objectives [S] and their parameters."""
-    log_likelihoods, statistics = data.e_step(data.feature_map.coefficients(estimates), dtype)
+    """Of each of the ascent's starts."""
+    objectives, own = ascent.objectives, algorithm.coefficients(ascent.states)
+    log_likelihoods, statistics = data.e_step(own, dtype)
+    at_estimates = data.feature_map.coefficients(algorithm.estimate(ascent.states))
+    if not torch.equal(own, at_estimates):
+        log_likelihoods = data.e_step(at_estimates, dtype).log_likelihood
     sizes = statistics[..., 0]  # [S, K]
-    lone = (sizes >= EMPTY) & (sizes < thresholds.FEWEST_ROWS) & model.has_density
     clear_gain = thresholds.CLEAR_GAIN * data.patterns.n_rows * model.membership.leaves_empty
-    price = model.n_parameters_of_component + thresholds.LUCKY_GAIN
-    counts = lone.sum(1), (sizes < EMPTY).sum(1)
+    n_added = model.n_parameters_of_component
+    price = min(n_added + thresholds.LUCKY_GAIN, n_added * math.log(data.patterns.n_rows) / 2)
+    counts = are_lone(model, sizes).sum(1), (sizes < EMPTY).sum(1)
     rows = zip(*(own.tolist() for own in (objectives, log_likelihoods, *counts)), strict=True)
     return [Standing._make((*row, price, clear_gain)) for row in rows]
+
+
+def are_lone(model: MixtureModel, sizes: Tensor) -> Tensor:
+    """Which components have a density on one row, from their numbers of rows [..., K]."""
+    return (sizes >= EMPTY) & (sizes < thresholds.FEWEST_ROWS) & model.has_density
 
 
 def is_better(challenger: Standing, holder: Standing, least_gain: float = 0.0) -> bool:

@@ -138,7 +138,7 @@ class Starts:
         order = clusters.n_rows.argsort(descending=True, stable=True)
         order = torch.cat([order, order[:1].expand(self.model.n_components - clusters.size)])
         shares = clusters.n_rows[order] / grower.n_rows
-        shares[clusters.size :] = thresholds.EMPTY_SHARE
+        shares[clusters.size :] = 0.0
         membership = self.model.membership
         start = {name: value[order] for name, value in clusters.parameters.items()}
         start |= membership.qualified(membership.with_shares(shares))

@@ -28,6 +28,7 @@ from mixzoo.models.part import Natural, Statistics
 from mixzoo.models.spaces import Parameters
 
 _LOG_TWO_PI = math.log(2 * math.pi)
+_MOST_OF_VARIANCE, _SIZEABLE = 0.8, 15  # from one value, in a cluster of so many rows
 
 
 class Gaussian(ExponentialFamily):
@@ -100,4 +101,19 @@ class Gaussian(ExponentialFamily):
 
     def advice(self, values: Block, responsibilities: Tensor, own: Parameters) -> dict[int, str]:
         held = own["variance"] <= 1.01 * self.least_variance(own["mean"])
-        return too_narrow(held, values, responsibilities)
+        return too_narrow(held, values, responsibilities) | _outliers(values, responsibilities, own)
+
+
+def _outliers(values: Block, responsibilities: Tensor, own: Parameters) -> dict[int, str]:
+    """Advice for the columns in which one value makes most of a sizeable cluster's variance."""
+    advice, cells = {}, torch.from_numpy(values)
+    for weights, mean in zip(responsibilities, own["mean"], strict=True):
+        squares = (weights[:, None] * (cells - mean) ** 2).nan_to_num()  # [N, D]
+        largest, row = squares.max(0)
+        is_lone = (largest > _MOST_OF_VARIANCE * squares.sum(0)) & (weights[row] <= 1)
+        for d in (is_lone & (weights.sum() >= _SIZEABLE)).nonzero()[:, 0].tolist():
+            advice[d] = (
+                f"has an outlier, {cells[row[d], d]:g}, which makes most of a cluster's variance; "
+                "correct it, or add it to data.missing"
+            )
+    return advice

@@ -7,6 +7,8 @@ weights[k] = share[k] * prod_{j < k} (1 - share[j])
 z[n]       ~ Categorical(weights)
 """
 
+import math
+from numbers import Real
 from typing import Any
 
 import pyro.distributions as dist
@@ -76,7 +78,11 @@ class StickBreaking(Weights):
     leaves_empty = True
 
     def _prior(self, given: Any) -> BrokenStick:
-        if isinstance(given, bool) or not isinstance(given, int | float) or not given > 0:
+        if (
+            isinstance(given, bool)
+            or not isinstance(given, Real)
+            or not 0 < float(given) < math.inf
+        ):
             raise InputError(
                 "under stick_breaking, the prior of the weights is one positive number"
             )

@@ -58,6 +58,6 @@ class Weights(Membership):
         except (TypeError, ValueError):
             raise InputError(
                 "the prior of the weights must be one positive number, one for each component, or "
-                f"a distribution, and must suit every K that is fitted, here {self.n_components}"
+                "a distribution, and must suit every K that is fitted"
             ) from None
         return dist.Dirichlet(self.tensor(concentration), validate_args=False)
