@@ -104,7 +104,8 @@ def _share_outside(fit: Fit, intervals: Parameters) -> float:
     """The share of the estimates that an interval was stretched to hold."""
     space = fit.model.space
     estimates, (_, lower, upper) = space.flatten(fit.parameters), space.flatten(intervals)
-    on_an_end = (upper > lower) & ((estimates == lower) | (estimates == upper))
+    varies = ~torch.isclose(lower, upper, rtol=1e-9, atol=0)
+    on_an_end = varies & ((estimates == lower) | (estimates == upper))
     return float(on_an_end.double().mean())
 
 

@@ -13,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from scipy import stats
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from mixzoo import Mixture, select
@@ -54,61 +53,17 @@ def draw(family, n_rows, seed):
     }[family]()
 
 
-def mean_field(family, q):
-    """The guide's own 2.5% and 97.5% points [2, K, P], from SciPy."""
-    ends = np.array([0.025, 0.975])[:, None, None, None]
-    own = {name.partition("q_")[2]: value.numpy() for name, value in q.items()}
-
-    def dirichlet(a):
-        return stats.beta(a, a.sum(-1, keepdims=True) - a).ppf(ends)
-
-    def both(first, second):
-        return np.stack([first.ppf(ends[..., 0]), second.ppf(ends[..., 0])], axis=-1)
-
-    parts = {
-        "bernoulli": lambda: stats.beta(own["alpha"], own["beta"]).ppf(ends),
-        "categorical": lambda: dirichlet(own["concentration"]),
-        "poisson": lambda: stats.gamma(own["shape"], scale=1 / own["rate"]).ppf(ends),
-        "negative_binomial": lambda: both(
-            *(
-                stats.lognorm(own[f"{p}_scale"], scale=np.exp(own[f"{p}_loc"]))
-                for p in ("mean", "size")
-            )
-        ),
-        "gaussian": lambda: both(
-            stats.norm(own["loc"], own["spread"]), stats.invgamma(own["shape"], scale=own["scale"])
-        ),
-    }[family]()
-    weights = dirichlet(q["weights.concentration"].numpy())
-    return np.concatenate([weights.reshape(2, 2, 1), parts.reshape(2, 2, -1)], axis=-1)
-
-
 def covered(family, n_rows, seed):
-    """For EM, SVI and the mean-field guide: the share covered of the weights, and of the rest."""
+    """For default EM and SVI: the share covered of the weights, and of the rest."""
     x, shares = draw(family, n_rows, seed), []
     truth = np.c_[WEIGHTS, np.reshape(TRUTH[family], (2, -1))]
-    model = Mixture(family, method="em", n_init=4, random_state=seed, tol=1e-6, progress=False)
     for method in ("em", "svi"):
-        if method == "svi":  # from EM's estimates, which saves most of the time
-            estimates = model.parameters_at().groupby("parameter").estimate
-            start = {
-                name: own.to_numpy().reshape(2, x.shape[1], -1)
-                for name, own in estimates
-                if name != "weight"
-            }
-            model.set_params(
-                method="svi", n_init=1, tol=1e-5, init={"weights": model.weights_, **start}
-            )
-        model.fit(x)
-        estimate, *ends = (
-            model.parameters_[["estimate", "lower", "upper"]].to_numpy().T.reshape(3, 2, -1)
-        )
+        model = Mixture(family, method=method, random_state=seed, progress=False).fit(x)
+        table = model.parameters_[["estimate", "lower", "upper"]]
+        estimate, lower, upper = table.to_numpy().T.reshape(3, 2, -1)
         own = min(truth, truth[::-1], key=lambda t: np.median(abs(t - estimate)))
-        for lower, upper in [ends] + (
-            [mean_field(family, model.posterior_)] if method == "svi" else []
-        ):
-            inside = (lower <= own) & (own <= upper)
-            shares += [inside[:, 0].mean(), inside[:, 1:].mean()]
+        inside = (lower <= own) & (own <= upper)
+        shares += [inside[:, 0].mean(), inside[:, 1:].mean()]
     return shares
 
 
@@ -130,6 +85,7 @@ def main():
     parser.add_argument("what", choices=["intervals", "bootstrap"])
     parser.add_argument("--sets", type=int)
     parser.add_argument("--families", nargs="+", default=list(TRUTH))
+    parser.add_argument("--rows", nargs="+", type=int, default=[500, 5000])
     options = parser.parse_args()
     with get_context("spawn").Pool(initializer=start_worker) as pool:
         if options.what == "bootstrap":
@@ -142,9 +98,9 @@ def main():
                     flush=True,
                 )
             return
-        methods = " | ".join(f"{m}: weights | {m}: others" for m in ("EM", "SVI", "Mean-field"))
-        print(f"| Family | N | {methods} |\n" + "| --- " * 8 + "|")
-        for family, n_rows in itertools.product(options.families, (500, 5000)):
+        methods = " | ".join(f"{m}: weights | {m}: others" for m in ("EM", "SVI"))
+        print(f"| Family | N | {methods} |\n" + "| --- " * 6 + "|")
+        for family, n_rows in itertools.product(options.families, options.rows):
             shares = pool.starmap(
                 covered, [(family, n_rows, s) for s in range(options.sets or 1000)]
             )
