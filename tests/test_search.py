@@ -66,7 +66,7 @@ def test_the_losses_of_removing_a_component_equal_sums_by_hand():
     counts = np.random.default_rng(0).poisson(np.repeat([2.0, 4.0, 15.0], 50))
     model, _, rows = pyro_pair(counts, "poisson", 3, fast=True)
     weights, rates = np.array([0.3, 0.36, 0.34]), np.array([2.0, 4.0, 15.0])
-    grower = Grower(model, GrowthRows(rows, torch.float64), np.random.default_rng(0))
+    grower = Grower(model, GrowthRows(rows, torch.float64, len(counts)), np.random.default_rng(0))
     at = {"weights": torch.tensor(weights), "poisson.rate": torch.tensor(rates)[:, None]}
     clusters = grower.at(at)
     joint = np.log(weights) + stats.poisson(rates).logpmf(counts[:, None])
@@ -181,6 +181,13 @@ def test_auto_needs_no_range(k, method, tmp_path):
     assert adjusted_rand_score(z, model.predict(x)) > 0.95
     model.save(tmp_path / "model")
     assert load(tmp_path / "model").n_components_ == k
+
+
+def test_auto_is_not_misled_by_a_sample_that_stands_for_many_rows(monkeypatch):
+    monkeypatch.setattr("mixzoo.inference.thresholds.SEARCH_ROWS", 600)
+    x = unequal("bernoulli", 3, 30_000)[0]
+    choice = select(x, "auto", family="bernoulli", method="em", random_state=0)
+    assert choice.table.index.tolist() == [2, 3, 4]
 
 
 def test_auto_shows_its_neighbours_and_follows_the_criterion():

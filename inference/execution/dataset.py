@@ -41,6 +41,7 @@ class Dataset:
     workers: Workers = ALONE
     memory: int = MEMORY
     max_components: int = 1
+    row_weight: float = 1.0  # in a sample, the rows that each stands for
     _kept: list[Batch] = field(default_factory=list, init=False)
     _all_kept: bool = field(default=False, init=False)
 
@@ -118,13 +119,17 @@ class Dataset:
             return self
         sample = self.patterns.sample(size)
         weighted = sample.with_frequency(sample.frequency * self.patterns.n_rows / size)
-        return replace(self, patterns=Patterns([weighted], memory=1 << 62))
+        patterns = Patterns([weighted], memory=1 << 62)
+        return replace(self, patterns=patterns, row_weight=self.patterns.n_rows / size)
 
     def as_batch(self, size: int) -> Batch:
-        """Every worker's rows together or, past ``size`` patterns, a fixed sample of them."""
-        if len(self._kept) == 1 and len(self._kept[0]) == self.patterns.n_patterns <= size:
+        """Every worker's rows or, past ``size`` patterns, a sample. Each counts as one real row."""
+        if self.patterns.n_patterns > size:
+            return Batch(self.feature_map, self.patterns.sample(size))
+        if self.row_weight == 1 and [len(own) for own in self._kept] == [self.patterns.n_patterns]:
             return self._kept[0]
-        return Batch(self.feature_map, self.patterns.sample(size))
+        rows = self.patterns.head(size)
+        return Batch(self.feature_map, rows.with_frequency(rows.frequency / self.row_weight))
 
     def precision_for(self, n_scores: int) -> torch.dtype:
         """Single precision for a search with so many scores a row, but only where it pays."""

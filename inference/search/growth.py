@@ -26,7 +26,7 @@ class Clusters(NamedTuple):
 
     parameters: Parameters  # each [K, ...]
     coefficients: Tensor  # [K, F]
-    memberships: Tensor  # [K, N]: the responsibilities, times each row's count
+    responsibilities: Tensor  # [K, N], times each row's count
     statistics: Tensor  # [K, F]
     log_evidence: Tensor  # [N]
 
@@ -62,6 +62,7 @@ class Removals(NamedTuple):
 class GrowthRows(NamedTuple):
     batch: Batch
     dtype: torch.dtype
+    population: int  # the number of rows that they were drawn from
 
 
 def growth_rows(data: Dataset, n_components: int) -> GrowthRows:
@@ -70,7 +71,7 @@ def growth_rows(data: Dataset, n_components: int) -> GrowthRows:
     size = min(
         thresholds.GROWTH_SCORES // n_scores, thresholds.GROWTH_CELLS // data.feature_map.n_columns
     )
-    return GrowthRows(data.as_batch(size), data.precision_for(n_scores))
+    return GrowthRows(data.as_batch(size), data.precision_for(n_scores), data.patterns.n_rows)
 
 
 def agreed(parameters: Parameters, data: Dataset) -> Parameters:
@@ -83,11 +84,15 @@ class Grower:
     """One round of growing and merging, with the families of ``model`` and any K."""
 
     def __init__(self, model: MixtureModel, rows: GrowthRows, rng: np.random.Generator) -> None:
-        (self.rows, self.dtype), self.rng = rows, rng
+        (self.rows, self.dtype, population), self.rng = rows, rng
         # A density on a few rows can be made as high as one likes, so that is no cluster.
         self._fewest_rows = thresholds.FEWEST_GROWN_ROWS if model.has_density else 0.0
         self.feature_map, self.n_rows = self.rows.feature_map, float(self.rows.counts.sum())
-        self.price_of_component = model.n_parameters_of_component * math.log(self.n_rows) / 2  # BIC
+        # What BIC asks of a component on all rows, scaled to these, but no less than luck gives.
+        n_added = model.n_parameters_of_component
+        in_all = n_added * math.log(population) / 2
+        lucky = min(in_all, n_added + thresholds.LUCKY_GAIN)
+        self.price_of_component = max(lucky, in_all * self.n_rows / population)
         n_borrowed = math.exp(rng.uniform(*np.log(thresholds.BORROWED_ROWS)))
         self._n_borrowed = min(n_borrowed, thresholds.BORROWED_SHARE * self.n_rows)
 
@@ -106,11 +111,11 @@ class Grower:
     def at(self, parameters: Parameters) -> Clusters:
         """The E-step."""
         coefficients = self.feature_map.coefficients(parameters)
-        memberships, log_evidence = self.feature_map.membership.responsibilities(
+        responsibilities, log_evidence = self.feature_map.membership.responsibilities(
             self.rows.scores(coefficients.to(self.dtype)), self.rows.counts
         )
-        statistics = self.rows.sums(memberships).double()
-        return Clusters(parameters, coefficients, memberships, statistics, log_evidence[0])
+        statistics = self.rows.sums(responsibilities).double()
+        return Clusters(parameters, coefficients, responsibilities, statistics, log_evidence[0])
 
     def settled(self, clusters: Clusters, n_steps: int) -> Clusters:
         """After so many steps of EM, in which each component borrows a few rows from the rest.
@@ -129,7 +134,7 @@ class Grower:
     def grown(self, clusters: Clusters, n_new: int) -> Clusters:
         """With new components, each a blend of a seed row and the component that held it."""
         seeds = self._seed_rows(clusters, n_new)
-        parents = clusters.memberships[:, seeds].argmax(0)
+        parents = clusters.responsibilities[:, seeds].argmax(0)
         chosen = clusters.statistics.new_zeros(n_new, len(self.rows)).scatter_(1, seeds[:, None], 1)
         pull = chosen.new_tensor(self.rng.uniform(*thresholds.SEED_PULL, size=(n_new, 1)))
         blends = clusters.mean_features[parents].lerp(self.rows.sums(chosen), pull)
@@ -166,7 +171,7 @@ class Grower:
 
     def _merge_loss(self, clusters: Clusters, partner: Tensor) -> Tensor:
         """The fall in EM's lower bound: in Q, and in the entropy of the assignments."""
-        statistics, own = clusters.statistics, clusters.memberships
+        statistics, own = clusters.statistics, clusters.responsibilities
         larger = torch.arange(clusters.size, device=partner.device)
         larger = larger.where(clusters.n_rows > clusters.n_rows[partner], partner)
         both = statistics + statistics[partner]
@@ -181,7 +186,7 @@ class Grower:
     def _drop_loss(self, clusters: Clusters) -> Tensor:
         """Exact, if the others only share out the weight. A row that none can take is lost."""
         counts = self.rows.counts.to(self.dtype)
-        rest = (1 - clusters.memberships / counts).clamp_(min=0)
+        rest = (1 - clusters.responsibilities / counts).clamp_(min=0)
         rest = rest.masked_fill_(rest < 1e-5, 1e-30)
         return self.n_rows * (-clusters.n_rows / self.n_rows).log1p() - rest.log_() @ counts
 

@@ -119,7 +119,7 @@ class Starts:
         """Whether each component of either holds nearly the same rows as one of the other."""
         grower = self._grower()
         first, second = (
-            normalize(grower.at(own).memberships.double(), dim=1) for own in (one, other)
+            normalize(grower.at(own).responsibilities.double(), dim=1) for own in (one, other)
         )
         cosines = first @ second.T  # [K, K]
         least = float(torch.cat([cosines.amax(0), cosines.amax(1)]).min())
