@@ -57,11 +57,12 @@ def main():
     parser.add_argument("--methods", nargs="+", default=["em", "svi", "mcmc"])
     parser.add_argument("--cases", nargs="+", default=list(SLIPS))
     parser.add_argument("--rows", nargs="+", type=int, default=[300, 5000])
+    parser.add_argument("--sizes", nargs="+", type=int, default=list(WEIGHTS))
     options = parser.parse_args()
     titles = " | ".join(f"{m.upper()}: weights | others | sampled" for m in options.methods)
     print(f"| Clusters | N | K | {titles} |\n" + "| --- " * (3 + 3 * len(options.methods)) + "|")
     with get_context("spawn").Pool(initializer=start_worker) as pool:
-        for case, n_rows, k in itertools.product(options.cases, options.rows, WEIGHTS):
+        for case, n_rows, k in itertools.product(options.cases, options.rows, options.sizes):
             cells = []
             for method in options.methods:
                 jobs = [(method, case, k, n_rows, seed) for seed in range(options.sets)]

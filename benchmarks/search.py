@@ -1,7 +1,7 @@
 """How often the default search finds planted clusters of very unequal size, and how "auto" finds K.
 
 python benchmarks/search.py optimum [--tables 5] [--peer-python peers/bin/python]
-python benchmarks/search.py auto [--tables 2]
+python benchmarks/search.py auto [--tables 1] [--even]
 
 A fit succeeds if it ends within 1 nat of a fit that starts at the truth, in the log-likelihood for
 EM and in the ELBO for SVI. Each process has one thread, and times are its CPU seconds.
@@ -40,11 +40,12 @@ print(max(scores))
 """
 
 
-def planted(family, k, n_rows, seed):
-    """The rows, and the true parameters. Weights fall geometrically, and the last is 0.5%."""
+def planted(family, k, n_rows, seed, even=False):
+    """The rows, and the true parameters. Weights fall geometrically, to a last of 0.5%, or are even."""
     rng = np.random.default_rng([seed, k, n_rows, len(family)])
     weights = np.geomspace(1, 1 / 8 if k >= 50 else 1 / 40, k)
     weights = np.append(0.995 * weights[:-1] / weights[:-1].sum(), 0.005) if k > 1 else weights
+    weights = np.full(k, 1 / k) if even else weights
     z = rng.choice(k, n_rows, p=weights)
     if family == "poisson":
         rates = rng.gamma(2, 2.5, (k, 10)) + 0.1
@@ -81,9 +82,9 @@ def optimum(family, k, n_rows, seed, peer_python):
     return [*found, float(printed.split()[-1]) >= yardsticks["em"]]
 
 
-def auto(family, k, seed):
+def auto(family, k, seed, even):
     """Whether "auto" was right and its time, and the same of a sweep from 1 to K + 2."""
-    x, _ = planted(family, k, 5000, seed)
+    x, _ = planted(family, k, 5000, seed, even)
     settings = {"family": family, "method": "em", "random_state": seed, "progress": False}
     model, seconds = timed(lambda: Mixture(n_components="auto", **settings).fit(x))
     sweep, sweep_seconds = timed(lambda: select(x, range(1, k + 3), **settings))
@@ -113,13 +114,17 @@ def main():
     parser.add_argument("--first-seed", type=int, default=100)
     parser.add_argument("--sizes", type=int, nargs="+")
     parser.add_argument("--peer-python", help="a Python that has StepMix")
+    parser.add_argument("--even", action="store_true", help="equal weights, for auto")
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.tables)
     with get_context("spawn").Pool(initializer=start_worker) as pool:
         if options.what == "auto":
             print("| K | auto: right | seconds | Sweep: right | seconds |\n" + "| --- " * 5 + "|")
             for k in options.sizes or (1, 2, 3, 5, 10, 20, 30):
-                print_row([k], pool.starmap(auto, itertools.product(FAMILIES, [k], seeds), 1))
+                print_row(
+                    [k],
+                    pool.starmap(auto, itertools.product(FAMILIES, [k], seeds, [options.even]), 1),
+                )
             return
         print("| Columns | K | EM | seconds | SVI | seconds | StepMix |\n" + "| --- " * 7 + "|")
         for family, k in itertools.product(FAMILIES, options.sizes or (5, 10, 20, 50)):
