@@ -41,7 +41,7 @@ print(max(scores))
 
 
 def planted(family, k, n_rows, seed, even=False):
-    """The rows, and the true parameters. Weights fall geometrically, to a last of 0.5%, or are even."""
+    """The rows, and the truth. Weights are even, or fall geometrically to a last of 0.5%."""
     rng = np.random.default_rng([seed, k, n_rows, len(family)])
     weights = np.geomspace(1, 1 / 8 if k >= 50 else 1 / 40, k)
     weights = np.append(0.995 * weights[:-1] / weights[:-1].sum(), 0.005) if k > 1 else weights
