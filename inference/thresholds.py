@@ -37,6 +37,7 @@ BATCH_NUMBERS, MOST_IN_BATCH = 250_000, 1024  # alike on all devices, so runs ca
 # Objectives this close count as the same optimum
 SAME_OPTIMUM, SAME_PER_PATTERN, SAME_PER_ROW, SAME_SHARE_IF_MANY = 0.01, 2e-5, 1e-6, 1e-5
 SAME_CLUSTER = 0.97  # and so do optima whose clusters' responsibilities all have this cosine
+NEAR_OPTIMUM, STARTS_IF_NEAR = 5.0, 24  # with another optimum so near, "auto" takes so many starts
 
 # Single precision pays from so many scores a row (starts x components), past so much work
 FLOAT32_FROM = ((8, 2e6), (4, 1e7))

@@ -67,6 +67,12 @@ def test_the_sampler_meets_a_long_run(survey, name, mean, sd):
     assert (table.estimate[0], table.sd[0]) == pytest.approx((mean, sd), abs=0.004)
 
 
+@pytest.mark.parametrize("seed", [2, 8, 16])  # whose first waves all end 0.4 nats short
+def test_the_default_search_tells_close_optima_apart(survey, seed):
+    model = Mixture("categorical", 5, method="em", random_state=seed)
+    assert model.fit(survey("bfi")).log_likelihood_ == pytest.approx(-104458.0267, abs=0.01)
+
+
 def test_mnist(train, tmp_path):
     summary = train("--config", "bernoulli_mnist.yaml")
     svi, em = summary["fits"]

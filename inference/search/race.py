@@ -78,9 +78,12 @@ class Race:
             if self.searches and self._needs_growth():
                 self.winner = self._improved(self.winner)
             for _ in range(1, self.starts.n_waves):
-                if self.n_best >= self.starts.n_repeats:
-                    break
-                self._challenge(rivals.pop() if rivals else self._wave())
+                if self.n_best < self.starts.n_repeats:
+                    self._challenge(rivals.pop() if rivals else self._wave())
+                elif self._is_close_run():
+                    holder, self.winner = self.winner, self._better(self.winner, self._wave())
+                    if self.winner is not holder and self.searches:
+                        self.winner = self._improved(self.winner)
             if relabel:
                 self._relabel()
         return self
@@ -121,6 +124,12 @@ class Race:
             else:  # the user has said how many starts there are
                 self.winner = self._succeeded(holder, entry)
         return losers
+
+    def _is_close_run(self) -> bool:
+        """Optima this near differ in a few rows. Only more random starts find the best of them."""
+        gaps = (self.winner.objective - own for own in self.objectives)
+        is_near = any(self.margin < gap < thresholds.NEAR_OPTIMUM for gap in gaps)
+        return is_near and len(self.objectives) < thresholds.STARTS_IF_NEAR
 
     def _needs_growth(self) -> bool:
         """It doesn't if many starts agree on an optimum that needs every one of its components."""
