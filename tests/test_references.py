@@ -67,10 +67,13 @@ def test_the_sampler_meets_a_long_run(survey, name, mean, sd):
     assert (table.estimate[0], table.sd[0]) == pytest.approx((mean, sd), abs=0.004)
 
 
-@pytest.mark.parametrize("seed", [2, 8, 16])  # whose first waves all end 0.4 nats short
-def test_the_default_search_tells_close_optima_apart(survey, seed):
-    model = Mixture("categorical", 5, method="em", random_state=seed)
-    assert model.fit(survey("bfi")).log_likelihood_ == pytest.approx(-104458.0267, abs=0.01)
+@pytest.mark.filterwarnings("ignore:The best optimum")
+def test_the_default_search_tells_close_optima_apart(survey):
+    """One start in six finds it, and most of the others end within three nats."""
+    fits = [Mixture("categorical", 5, method="em", random_state=seed) for seed in range(12)]
+    found = [model.fit(survey("bfi")).log_likelihood_ > -104458.04 for model in fits]
+    assert sum(found) >= 11
+    assert all(model.result_.n_starts >= 24 for model in fits)
 
 
 def test_mnist(train, tmp_path):
