@@ -23,7 +23,7 @@ from torch.distributions import Distribution, constraints
 
 from mixzoo.data.table import Block
 from mixzoo.models.families.base import ExponentialFamily, Summary
-from mixzoo.models.families.rates import follows_rates, most_prior_rows
+from mixzoo.models.families.rates import LEAST_COUNT, follows_rates, most_prior_rows
 from mixzoo.models.kernel import Matrix
 from mixzoo.models.part import FLOOR, Natural, Statistics, floored_log
 from mixzoo.models.spaces import Parameters
@@ -53,7 +53,7 @@ class Poisson(ExponentialFamily):
         mean, most = summary.mean, most_prior_rows(summary)
         typical = np.fmax(mean, largest * np.fmin(mean, 1) ** 2)
         n_rows = np.fmin(1 / typical, most)
-        return {"shape": np.fmax(n_rows * typical, 1 / most), "rate": n_rows, "largest": largest}
+        return {"shape": np.fmax(n_rows * typical, LEAST_COUNT), "rate": n_rows, "largest": largest}
 
     # The same on the kernel: log p(x) = x * log rate - rate - log x!
 

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from mixzoo.models.families.base import Summary
 
 _NARROW, _COLUMNS_PER_ROW, _MOST_OF_THE_ROWS = 40, 20, 0.02
+# With less, SVI takes an event that a cluster has not yet seen for impossible, and rows get stuck.
+LEAST_COUNT = 0.2
 
 
 def follows_rates(summary: Summary) -> bool:
@@ -19,7 +21,7 @@ def follows_rates(summary: Summary) -> bool:
 
 
 def most_prior_rows(summary: Summary) -> float:
-    """What a prior may be worth. One over this is the least count that it adds to an answer."""
+    """What a prior may be worth."""
     return max(2, min(summary.width / _COLUMNS_PER_ROW, _MOST_OF_THE_ROWS * summary.n_rows))
 
 
@@ -30,5 +32,5 @@ def prior_answers(summary: Summary, n_levels: int) -> NDArray[np.float64]:
     counts = summary.level_counts(n_levels) + 0.5
     shares, most = counts / counts.sum(0), most_prior_rows(summary)
     n_rows = np.minimum((n_levels - 1) / (1 - shares.max(0) + 1e-12), most * n_levels / 2)
-    answers: NDArray[np.float64] = np.maximum(n_rows * shares, 1 / most)
+    answers: NDArray[np.float64] = np.maximum(n_rows * shares, LEAST_COUNT)
     return answers
