@@ -101,7 +101,9 @@ def test_frequencies_equal_repeated_rows(family, method):
 @degenerate
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("shape", ["one component", "one row", "constant", "all constant", "wide"])
-def test_edge_shapes(family, method, shape):
+def test_edge_shapes(family, method, shape, monkeypatch):
+    # Chains on twin components never mix, and would run to their limit.
+    monkeypatch.setattr("mixzoo.analysis.thresholds.MOST_INTERVAL_STEPS", 100)
     data, k = planted(family, 60).to_numpy(), 2
     if shape == "one component":
         k = 1
