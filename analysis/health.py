@@ -107,7 +107,8 @@ def _look_at_rows(fit: Fit, is_cap: bool) -> Iterator[str]:
     )
     sizes = torch.tensor(fit.sizes, device="cpu")
     empty = sizes < EMPTY
-    among_used = batch.log_joint(fit.parameters).masked_fill(empty[:, None], -math.inf)
+    scores = batch.log_joint(fit.parameters)  # [K, N]
+    among_used = scores.masked_fill(empty[:, None], -math.inf)
     responsibilities = fit.model.membership.responsibilities(among_used, batch.counts).values
 
     if is_cap and fit.method == "svi" and not empty.any():
@@ -121,7 +122,6 @@ def _look_at_rows(fit: Fit, is_cap: bool) -> Iterator[str]:
         yield f"Component {int(lone.int().argmax())} holds a single row; look for an outlier."
 
     # Two components are one if their log-likelihood ratio hardly varies over their own rows.
-    scores = batch.log_joint(fit.parameters)
     for k in range(1, 1 if is_cap else fit.n_components):
         weights = responsibilities[:k] + responsibilities[k]
         weights = weights / weights.sum(1, keepdim=True)

@@ -79,6 +79,12 @@ class Fit:
         return len(next(iter(self.records.values()))) - 1
 
     @property
+    def interval_source(self) -> str | None:
+        if self.intervals is None:
+            return None
+        return "normal" if self.interval_ess is None else "sampler"
+
+    @property
     def r_hat(self) -> float | None:
         """The worst of any parameter's, after MCMC."""
         return max(float(own[0].max()) for own in self.mixing.values()) if self.mixing else None

@@ -72,9 +72,7 @@ def methods_table(run: Run) -> pd.DataFrame:
         "steps": lambda fit: f"{fit.n_steps:,}",
         "largest R-hat": lambda fit: shown(fit.r_hat, ".3f"),
         "least effective draws": lambda fit: shown(fit.ess, ",.0f"),
-        "intervals from": lambda fit: (
-            "" if fit.intervals is None else "normal" if fit.interval_ess is None else "sampler"
-        ),
+        "intervals from": lambda fit: fit.interval_source or "",
         "seconds": lambda fit: f"{fit.seconds:.2f}",
     }
     chosen = run.sweep.chosen

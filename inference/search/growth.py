@@ -16,6 +16,7 @@ from torch import Tensor
 
 from mixzoo.inference import thresholds
 from mixzoo.inference.execution.dataset import Dataset
+from mixzoo.inference.search.ranking import bic_penalty, lucky_gain
 from mixzoo.models.batch import Batch
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.spaces import Parameters
@@ -89,10 +90,8 @@ class Grower:
         self._fewest_rows = thresholds.FEWEST_GROWN_ROWS if model.has_density else 0.0
         self.feature_map, self.n_rows = self.rows.feature_map, float(self.rows.counts.sum())
         # What BIC asks of a component on all rows, scaled to these, but no less than luck gives.
-        n_added = model.n_parameters_of_component
-        in_all = n_added * math.log(population) / 2
-        lucky = min(in_all, n_added + thresholds.LUCKY_GAIN)
-        self.price_of_component = max(lucky, in_all * self.n_rows / population)
+        scaled = bic_penalty(model, population) * self.n_rows / population
+        self.price_of_component = max(scaled, lucky_gain(model, population))
         n_borrowed = math.exp(rng.uniform(*np.log(thresholds.BORROWED_ROWS)))
         self._n_borrowed = min(n_borrowed, thresholds.BORROWED_SHARE * self.n_rows)
 

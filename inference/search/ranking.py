@@ -43,11 +43,20 @@ def standings(
         log_likelihoods = data.e_step(at_estimates, dtype).log_likelihood
     sizes = statistics[..., 0]  # [S, K]
     clear_gain = thresholds.CLEAR_GAIN * data.patterns.n_rows * model.membership.leaves_empty
-    n_added = model.n_parameters_of_component
-    price = min(n_added + thresholds.LUCKY_GAIN, n_added * math.log(data.patterns.n_rows) / 2)
+    price = lucky_gain(model, data.patterns.n_rows)
     counts = are_lone(model, sizes).sum(1), (sizes < EMPTY).sum(1)
     rows = zip(*(own.tolist() for own in (objectives, log_likelihoods, *counts)), strict=True)
     return [Standing._make((*row, price, clear_gain)) for row in rows]
+
+
+def bic_penalty(model: MixtureModel, n_rows: int) -> float:
+    """The nats that BIC asks of one more component."""
+    return model.n_parameters_of_component * math.log(n_rows) / 2
+
+
+def lucky_gain(model: MixtureModel, n_rows: int) -> float:
+    """The most that one more component gains by overfitting, or what BIC asks if that is less."""
+    return min(model.n_parameters_of_component + thresholds.LUCKY_GAIN, bic_penalty(model, n_rows))
 
 
 def are_lone(model: MixtureModel, sizes: Tensor) -> Tensor:

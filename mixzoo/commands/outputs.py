@@ -124,7 +124,7 @@ def _summary(run: Run, facts: dict[str, Any]) -> dict[str, Any]:
         if fit.mixing is not None:
             entry |= {"r_hat": fit.r_hat, "ess": fit.ess}
         if fit.intervals is not None:
-            entry["intervals"] = "normal" if fit.interval_ess is None else "sampler"
+            entry["intervals"] = fit.interval_source
         if fit in run.confusions:
             entry["accuracy"] = run.confusions[fit].accuracy
         fits.append(entry)

@@ -76,8 +76,10 @@ def write_assignments(
     label = source.options.label
     scorers = {fit: Scorer(fit) for fit in [*chosen, *(others if label else ())]}
     confusions = {fit: Confusion(fit.n_components) for fit in scorers if label}
-    sample = chosen[0].training_data().sample(MATCHING_ROWS)
-    comparisons = [Comparison(chosen[0], other, sample, most_rows=15) for other in chosen[1:]]
+    comparisons = []
+    if len(chosen) > 1:
+        sample = chosen[0].training_data().sample(MATCHING_ROWS)
+        comparisons = [Comparison(chosen[0], other, sample, most_rows=15) for other in chosen[1:]]
     for sheet, table in source.encoded(chosen[0].schema):
         keys = row_keys(source, sheet)
         assigned = {fit: scorer.assigned(table) for fit, scorer in scorers.items()}
