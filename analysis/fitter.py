@@ -11,6 +11,7 @@ from mixzoo.inference import fitting
 from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.result import Fit
+from mixzoo.inference.sampling.mcmc import check_sampling
 from mixzoo.inference.search.sizing import likely_clusters
 from mixzoo.inference.settings import MAX_COMPONENTS, Criterion, Method, Settings
 from mixzoo.models.catalogue import MAX_PARAMETERS
@@ -29,14 +30,18 @@ class Fitter:
 
     def fit(self, method: Method, size: int) -> Fit:
         """Made once. Among several K, EM builds on the K before, and the other methods on EM."""
-        if (method, size) not in self._fits:
-            related = []
-            if len(self.models) > 1 and method != "em":
-                related = [self.fit("em", size).parameters]
-            elif smaller := [k for k in self.models if k < size]:
-                related = [self.fit("em", max(smaller)).parameters]
-            self._run(method, size, self.settings, related)
-        return self._fits[method, size]
+        if (method, size) in self._fits:
+            return self._fits[method, size]
+        if method == "mcmc":
+            check_sampling(self.models[size], self.settings)
+            found = fitting.sampled(self._optimum(size), self.settings, self.monitor, self.data)
+            return self._keep(found, self.settings)
+        related = []
+        if len(self.models) > 1 and method != "em":
+            related = [self.fit("em", size).parameters]
+        elif smaller := [k for k in self.models if k < size]:
+            related = [self.fit("em", max(smaller)).parameters]
+        return self._run(method, size, self.settings, related)
 
     def find_size(self, criterion: Criterion) -> int:
         """A K that beats both its neighbours. Those that were tried become the ``models``."""
@@ -67,8 +72,20 @@ class Fitter:
             best, before = min(costs, key=costs.__getitem__), best
         return best
 
+    def _optimum(self, size: int) -> Fit:
+        """Where the sampler sets out. Only SVI's has the empty components that a stick expects."""
+        model = self.models[size]
+        method: Method = "svi" if model.membership.leaves_empty else "em"
+        if self.settings.n_steps is None:
+            return self.fit(method, size)
+        to_the_top = self.settings.model_copy(update={"n_steps": None})
+        return fitting.fit(method, model, self.schema, self.data, to_the_top, self.monitor)
+
     def _run(self, method: Method, size: int, settings: Settings, related: list[Parameters]) -> Fit:
         model = self.models[size]
         found = fitting.fit(method, model, self.schema, self.data, settings, self.monitor, related)
-        self._fits[method, size] = diagnosed(found, settings)
-        return self._fits[method, size]
+        return self._keep(found, settings)
+
+    def _keep(self, fit: Fit, settings: Settings) -> Fit:
+        self._fits[fit.method, fit.n_components] = diagnosed(fit, settings)
+        return self._fits[fit.method, fit.n_components]

@@ -63,26 +63,24 @@ def fit(
     monitor: Monitor,
     related: Sequence[Parameters] = (),
 ) -> Fit:
-    """``related`` are the estimates of other fits to the same data, to build on."""
+    """By EM or SVI. ``related`` are the estimates of other fits to the same data, to build on."""
     began = time.perf_counter()
-    search, searching = method, settings
-    if method == "mcmc":
-        check_sampling(model, settings)
-        # Only SVI's optimum has the empty components that such a membership expects.
-        search = "svi" if model.membership.leaves_empty else "em"
-        searching = settings.model_copy(update={"n_steps": None})
-    starts = Starts(model, schema, data, searching, search, related)
-    found = (fit_svi if search == "svi" else fit_em)(starts, searching, monitor)
-    found = fit_mcmc(found, data, settings, monitor) if method == "mcmc" else found
+    starts = Starts(model, schema, data, settings, method, related)
+    found = (fit_svi if method == "svi" else fit_em)(starts, settings, monitor)
     return replace(found.on_cpu(), seconds=time.perf_counter() - began)
 
 
 @torch.inference_mode(False)
-def sampled(optimum: Fit, settings: Settings, monitor: Monitor) -> Fit:
-    """A fit by MCMC that sets out from a finished fit, and keeps its numbering."""
-    scorer, patterns = Scorer(optimum), optimum.training_data()
-    model, memory = scorer.model, settings.memory_mb << 20
-    check_sampling(model, settings)
-    data = Dataset(model.feature_map(patterns), patterns, ALONE, memory, model.n_components)
+def sampled(optimum: Fit, settings: Settings, monitor: Monitor, data: Dataset | None = None) -> Fit:
+    """A fit by MCMC that sets out from a finished fit.
+
+    With the ``data`` of that fit it is a fit in its own right. Without, it keeps that numbering.
+    """
+    began, scorer, renumber = time.perf_counter(), Scorer(optimum), data is not None
+    check_sampling(model := scorer.model, settings)
+    if data is None:
+        patterns, memory = optimum.training_data(), settings.memory_mb << 20
+        data = Dataset(model.feature_map(patterns), patterns, ALONE, memory, model.n_components)
     on_device = replace(optimum, model=model, parameters=scorer.parameters)
-    return fit_mcmc(on_device, data, settings, monitor, renumber=False).on_cpu()
+    found = fit_mcmc(on_device, data, settings, monitor, renumber).on_cpu()
+    return replace(found, seconds=optimum.seconds + time.perf_counter() - began)

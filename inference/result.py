@@ -19,6 +19,7 @@ from mixzoo.inference.execution.runtime import CPU
 from mixzoo.inference.settings import Method
 from mixzoo.models.families.base import Family
 from mixzoo.models.mixture import MixtureModel
+from mixzoo.models.part import EMPTY
 from mixzoo.models.spaces import Parameters, unstacked
 
 SHARES = "weights"  # the key of the components' shares among the intervals
@@ -65,6 +66,13 @@ class Fit:
     @property
     def n_components(self) -> int:
         return self.model.n_components
+
+    @property
+    def n_clusters(self) -> int:
+        """K, less the last components if stick-breaking has left those empty."""
+        if not self.model.membership.leaves_empty:
+            return self.n_components
+        return 1 + max(k for k, size in enumerate(self.sizes) if size >= EMPTY)
 
     @property
     def n_parameters(self) -> int:

@@ -37,7 +37,7 @@ BATCH_NUMBERS, MOST_IN_BATCH = 250_000, 1024  # alike on all devices, so runs ca
 # Objectives this close count as the same optimum
 SAME_OPTIMUM, SAME_PER_PATTERN, SAME_PER_ROW, SAME_SHARE_IF_MANY = 0.01, 2e-5, 1e-6, 1e-5
 SAME_CLUSTER = 0.97  # and so do optima whose clusters' responsibilities all have this cosine
-NEAR_OPTIMUM, STARTS_IF_NEAR = 5.0, 24  # with another optimum so near, "auto" takes so many starts
+NEAR_OPTIMUM, STARTS_IF_NEAR = 5.0, 32  # with another optimum so near, "auto" takes so many starts
 
 # Single precision pays from so many scores a row (starts x components), past so much work
 FLOAT32_FROM = ((8, 2e6), (4, 1e7))
@@ -60,6 +60,7 @@ MOST_RECORDED = 100_000  # a step of a larger model records only its first param
 # Growing and merging
 GROWTH_STEPS, STEPS_AFTER_MERGING, FAR_M_STEPS = 10, 2, 3
 SEED_PULL, SEED_SHARE = (0.2, 0.8), 0.02  # a new component: how like its seed, and how large
+SEED_COLUMNS = 30  # past so many, every other new component is less like its seed
 WORST_SHARE = 0.003  # seeds come from the rows that fit worst, between this share and all
 MERGED_AT_ONCE = 0.4  # of the components that must go
 BORROWED_ROWS, BORROWED_SHARE = (0.2, 5.0), 0.005  # by a component; at most this share of all

@@ -24,6 +24,7 @@ from mixzoo.inference.execution.runtime import isolated
 from mixzoo.inference.result import Fit
 from mixzoo.inference.search.labelling import by_falling_share, priors_differ
 from mixzoo.inference.search.race import Race
+from mixzoo.inference.search.ranking import are_lone
 from mixzoo.inference.search.starts import Starts
 from mixzoo.inference.search.stopping import stopping_for, until_converged
 from mixzoo.inference.settings import Settings
@@ -35,7 +36,7 @@ def fit_svi(starts: Starts, settings: Settings, monitor: Monitor) -> Fit:
         raise InputError("guide_start: prior needs optimizer: adam, whose noise parts the clusters")
     if settings.optimizer == "natural" and (settings.learning_rate or 1) > 1:
         raise InputError("a natural-gradient learning_rate is a share of a whole step: at most 1")
-    model, data, race = starts.model, starts.data, None
+    model, data = starts.model, starts.data
     whole_steps = settings.optimizer == "natural" and (settings.learning_rate or 1) == 1
     noisy = not whole_steps or minibatch_size(settings, data.patterns) is not None
     relabel = priors_differ(model) and not starts.given
@@ -47,17 +48,19 @@ def fit_svi(starts: Starts, settings: Settings, monitor: Monitor) -> Fit:
         if settings.guide_start == "prior":
             shape = 1, model.n_components, data.feature_map.n_features
             no_data = torch.full(shape, 1e-300, dtype=torch.float64, device=model.device)
-            final = run_svi(mean_field.update(no_data))
-        elif starts.wave_size == 1 and not relabel:
-            final = run_svi(screen().init(starts.draw(1)))
-        else:
-            race = Race(starts, screen, until_converged(settings, data), monitor)
-            race.run(f"SVI K={model.n_components}, screening starts", relabel)
-            retraced = not noisy and settings.n_steps is None and _is_quick_to_retrace(race)
-            final = run_svi(race.winner.start if retraced else race.winner.states)
-            # Rounding can tip a start that lay between two optima.
-            if retraced and float(final.objectives[0]) < race.winner.objective - race.margin:
-                final = run_svi(race.winner.states)
+            return _fit(mean_field, starts, run_svi(mean_field.update(no_data)))
+        if starts.wave_size == 1 and not relabel:
+            fit = _fit(mean_field, starts, run_svi(screen().init(starts.draw(1))))
+            prescribed = starts.given is not None or settings.n_steps is not None
+            if prescribed or not are_lone(model, torch.tensor(fit.sizes, device="cpu")).any():
+                return fit
+        race = Race(starts, screen, until_converged(settings, data), monitor)
+        race.run(f"SVI K={model.n_components}, screening starts", relabel)
+        retraced = not noisy and settings.n_steps is None and _is_quick_to_retrace(race)
+        final = run_svi(race.winner.start if retraced else race.winner.states)
+        # Rounding can tip a start that lay between two optima.
+        if retraced and float(final.objectives[0]) < race.winner.objective - race.margin:
+            final = run_svi(race.winner.states)
         return _fit(mean_field, starts, final, race)
 
 
@@ -122,7 +125,7 @@ def _run_noisy_svi(
     return Ascent(history["objective"][-1:], state, converged, history, path, steps)
 
 
-def _fit(mean_field: MeanField, starts: Starts, final: Ascent, race: Race | None) -> Fit:
+def _fit(mean_field: MeanField, starts: Starts, final: Ascent, race: Race | None = None) -> Fit:
     if not math.isfinite(final.objectives[0]):
         raise InputError("SVI diverged; lower the learning_rate, or check the priors and init")
     model, data = starts.model, starts.data

@@ -53,7 +53,7 @@ def plot_histogram(
     few = fit.column(name).kind == "count" and len(view.grid) <= 40
     for k, colour in enumerate(cluster_colours(fit.n_components)):
         weight = f" ({fit.weights[k]:.0%})" if step is None else ""
-        label = f"cluster {k}{weight}" if k < _MOST_IN_LEGEND else None
+        label = f"cluster {k}{weight}" if k < min(fit.n_clusters, _MOST_IN_LEGEND) else None
         ax.plot(view.grid, view.curves[k], color=colour, lw=2, marker="." * few, label=label)
     ax.plot(view.grid, view.curves.sum(axis=0), color=INK, lw=1.2, ls="--", label="sum")
     tail = f"  ({view.beyond:.1%} of rows lie further right)" if view.beyond > 1e-9 else ""

@@ -34,7 +34,7 @@ def plot_mean_images(
     """Each cluster's mean image."""
     fit = fit_of(model)
     means, colours = (
-        cluster_means(fit).to_numpy()[:_MOST_CLUSTERS],
+        cluster_means(fit).to_numpy()[: min(fit.n_clusters, _MOST_CLUSTERS)],
         cluster_colours(fit.n_components),
     )
     tiles = [(*divmod(k, 5), mean, colours[k]) for k, mean in enumerate(means)]
@@ -51,7 +51,7 @@ def plot_typical_images(
     """Each cluster's most and least likely members."""
     fit, count = fit_of(model, X), 5
     members, colours = (
-        example_rows(fit, count)[1][:_MOST_CLUSTERS],
+        example_rows(fit, count)[1][: min(fit.n_clusters, _MOST_CLUSTERS)],
         cluster_colours(fit.n_components),
     )
     tiles = [

@@ -44,6 +44,7 @@ def write_report(folder: Path, run: Run) -> None:
     most_rows = 0 if fit.schema.image_shape else _MOST_CELLS // fit.n_components
     weights = tables.weights_table(run)
     weights["rows assigned"] = [f"{size:,.0f}" for size in separation(fit).sizes]
+    classification = run.checks.classification.iloc[: fit.n_clusters, : fit.n_clusters]
     context: dict[str, Any] = {
         "run": run,
         "fit": fit,
@@ -56,11 +57,10 @@ def write_report(folder: Path, run: Run) -> None:
         "columns": None if fit.schema.image_shape else reading.plan_table(run.plan)[:_MOST_COLUMNS],
         "criterion": tables.TITLES[run.sweep.criterion],
         "weights": weights,
-        "n_held": int((separation(fit).sizes > 0).sum()),
         "methods": tables.methods_table(run),
         "selection": tables.selection_table(run.sweep),
         "goodness": tables.goodness_in_words(run.checks.goodness),
-        "classification": _square(run.checks.classification, "assigned to", "cluster", ".3f"),
+        "classification": _square(classification, "assigned to", "cluster", ".3f"),
         "residuals": None,
         "by_weekday": any(confusion.by_weekday for confusion in run.confusions.values()),
         "parameters": {

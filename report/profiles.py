@@ -41,7 +41,7 @@ def plot_profiles(
     items = items if columns is None else [fit.column(str(name)) for name in columns]
     if not items or not all(item.levels for item in items):
         raise InputError("profiles are of yes/no and multiple-choice items; use plot_histogram")
-    size, levels = min(fit.n_components, _MOST_CLUSTERS), items[0].levels
+    size, levels = min(fit.n_clusters, _MOST_CLUSTERS), items[0].levels
     one_scale = len(items) > 6 and 2 < len(levels) <= 11 and all(i.levels == levels for i in items)
     ax, boxes = (_on_one_scale if one_scale else _answer_by_answer)(ax, fit, items, size)
 

@@ -101,7 +101,7 @@ def parameter_table(fit: Fit, most_rows: int) -> pd.DataFrame:
     table = table[table.groupby("component").cumcount() < most_rows]
     cells = _with_intervals(table)
     wide = parameter_names(table[table.component == 0])
-    for k in range(fit.n_components):
+    for k in range(fit.n_clusters):
         wide[f"cluster {k}"] = cells[k * len(wide) : (k + 1) * len(wide)]
     return wide
 

@@ -99,11 +99,12 @@ def test_no_gaussian_component_settles_on_one_row(method, seed):
 
 
 @methods
-def test_a_far_outlier_gets_no_component_but_a_warning(method):
+@pytest.mark.parametrize("n_init", [1, "auto"])
+def test_a_far_outlier_gets_no_component_but_a_warning(method, n_init):
     rng = np.random.default_rng(0)
     values = np.r_[rng.normal(0, 1, 100), rng.normal(60, 1, 100), 300]
     with pytest.warns(FitWarning) as said:
-        model = Mixture("gaussian", 3, method=method, random_state=0).fit(values)
+        model = Mixture("gaussian", 3, method=method, n_init=n_init, random_state=0).fit(values)
     assert any("has an outlier, 300" in str(own.message) for own in said)
     assert not any(0.5 < size < 1.5 for size in model.result_.sizes)
 
@@ -221,3 +222,12 @@ def test_stick_breaking_says_when_it_is_cut_short_or_has_no_effect():
         Mixture("bernoulli", 3, membership="stick_breaking", random_state=0).fit(x)
     with pytest.warns(FitWarning, match="EM has no prior"):
         Mixture("bernoulli", 5, membership="stick_breaking", method="em", random_state=0).fit(x)
+
+
+@doubtful
+def test_small_clusters_are_found_among_many_noisy_columns():
+    rng = np.random.default_rng(2)
+    z = rng.choice(5, 1000, p=[0.5, 0.25, 0.13, 0.07, 0.05])
+    values = rng.normal(rng.normal(0, 0.27, (5, 800))[z])
+    model = Mixture("gaussian", 5, method="em", n_init=2, random_state=0).fit(values)
+    assert adjusted_rand_score(z, model.predict(values)) > 0.98

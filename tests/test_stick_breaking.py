@@ -63,3 +63,12 @@ def test_the_plain_pair_trains_under_stock_pyro():
         weights = Predictive(model, guide=guide, num_samples=5)(rows)["weights"]
     assert np.mean(losses[-20:]) < np.mean(losses[:5])
     np.testing.assert_allclose(weights.sum(-1), 1)
+
+
+def test_the_report_counts_only_the_clusters_that_have_rows(train, file):
+    data = file(["visits", *map(str, np.repeat([0, 100, 1000], [60, 30, 10]))])
+    stick = "--set", "model.membership=stick_breaking"
+    train("--data", data, "--family", "poisson", "-k", 8, *stick, report=True)
+    page = (data.parent / "out" / "report.html").read_text(encoding="utf-8")
+    assert "<b>3 clusters</b>" in page
+    assert "cluster 3" not in page

@@ -136,6 +136,8 @@ class Grower:
         parents = clusters.responsibilities[:, seeds].argmax(0)
         chosen = clusters.statistics.new_zeros(n_new, len(self.rows)).scatter_(1, seeds[:, None], 1)
         pull = chosen.new_tensor(self.rng.uniform(*thresholds.SEED_PULL, size=(n_new, 1)))
+        # In a wide table a row's own noise sets it far from all others, which would never join it.
+        pull[1::2] *= min(1.0, math.sqrt(thresholds.SEED_COLUMNS / self.feature_map.n_columns))
         blends = clusters.mean_features[parents].lerp(self.rows.sums(chosen), pull)
         n_rows = thresholds.SEED_SHARE * clusters.n_rows[parents, None]
         statistics = torch.cat([clusters.statistics, blends * n_rows])
