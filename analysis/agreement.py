@@ -95,7 +95,9 @@ class Comparison:
         same = first.method == second.method
         self.names = ("first", "second") if same else (first.method, second.method)
         self.confusions: dict[str, Confusion] = {}
-        one, other = (Scorer(fit).assigned(sample).probabilities for fit in self.fits)
+        one, other = (
+            Scorer(fit.without_covariates).assigned(sample).probabilities for fit in self.fits
+        )
         self.matching = linear_sum_assignment((one.T * sample.frequency) @ other, maximize=True)[1]
         self._most_rows = most_rows
         self._table = np.zeros((size, size))

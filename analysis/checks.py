@@ -18,6 +18,8 @@ from mixzoo.data.table import is_missing
 from mixzoo.inference.assignment import Scorer
 from mixzoo.inference.result import Fit
 
+UNDER_A_DESIGN = "the predictive check draws independent rows, which those of a design are not"
+
 
 @dataclass(frozen=True)
 class Goodness:
@@ -42,6 +44,15 @@ class Checks:
         fit, n_cells = self.fit, n_outcomes(self.fit)
         if not all(column.levels for column in fit.schema.columns):
             return Goodness(withheld="G² and X² are for yes/no and multiple-choice items only.")
+        if fit.design_df is not None:
+            return Goodness(
+                withheld="G² and X² are withheld: under a sampling design they are no chi-squares."
+            )
+        if fit.model.logit:
+            return Goodness(
+                withheld="G² and X² are withheld: with covariates or a group, rows differ in their "
+                "chance of each pattern."
+            )
         if n_cells > thresholds.MOST_PATTERNS_PER_ROW * fit.n_rows:
             return Goodness(
                 withheld="G² and X² are withheld: there are far more possible patterns than rows."
@@ -124,4 +135,6 @@ class Checks:
     @cached_property
     def predictive(self) -> pd.DataFrame:
         """Statistics of the data beside their range in data drawn from the fit."""
+        if self.fit.design_df is not None:
+            raise InputError(UNDER_A_DESIGN)
         return predictive_check(self.fit)

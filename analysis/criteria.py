@@ -30,9 +30,9 @@ def separation(fit: Fit) -> Separation:
             table += np.stack(
                 [np.bincount(likeliest, p * frequency, size) for p in probabilities], 1
             )
-        sizes = table.sum(axis=1).round()
+        sizes = table.sum(axis=1)
         means = table / np.where(sizes > 0, sizes, np.nan)[:, None]
-        fit.cache["separation"] = Separation(entropy, sizes, means)
+        fit.cache["separation"] = Separation(entropy, sizes.round(), means)
     found: Separation = fit.cache["separation"]
     return found
 

@@ -15,6 +15,7 @@ from mixzoo.inference.sampling.mcmc import check_sampling
 from mixzoo.inference.search.sizing import likely_clusters
 from mixzoo.inference.settings import MAX_COMPONENTS, Criterion, Method, Settings
 from mixzoo.models.catalogue import MAX_PARAMETERS
+from mixzoo.models.membership.logit import MAX_COEFFICIENTS
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.spaces import Parameters, n_components_of
 
@@ -33,7 +34,7 @@ class Fitter:
         if (method, size) in self._fits:
             return self._fits[method, size]
         if method == "mcmc":
-            check_sampling(self.models[size], self.settings)
+            check_sampling(self.models[size], self.data.patterns, self.settings)
             found = fitting.sampled(self._optimum(size), self.settings, self.monitor, self.data)
             return self._keep(found, self.settings)
         related = []
@@ -55,6 +56,7 @@ class Fitter:
         single.with_components(2)  # which refuses a prior that suits only one K
         most = MAX_PARAMETERS // single.n_parameters_of_component
         most = min(most, MAX_COMPONENTS, self.data.patterns.n_patterns)
+        most = min(most, MAX_COEFFICIENTS // single.membership.n_features)
         guess = likely_clusters(single, self.data, self.settings.seed, most)
         best, before = n_components_of(guess), None
         # A neighbour sets out from the best fit so far, which finds any cluster that would count.

@@ -7,9 +7,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from mixzoo.analysis import thresholds
+from mixzoo.analysis.explaining import separation
 from mixzoo.data.errors import first_few
+from mixzoo.data.table import Table
+from mixzoo.inference.assignment import Scorer
 from mixzoo.inference.result import Fit
 from mixzoo.inference.search.ranking import are_lone
 from mixzoo.inference.settings import Method, Settings
@@ -61,14 +65,16 @@ def diagnosed(fit: Fit, settings: Settings) -> Fit:
         )
     n_cells = math.inf if fit.n_components == 1 else fit.n_rows * len(fit.schema.columns)
     is_cap = fit.model.membership.leaves_empty and fit.method != "em"  # K is only the most
-    if not is_cap and fit.n_parameters > (most := min(n_outcomes(fit) - 1, n_cells)):
+    most = min((n_outcomes(fit) - 1) * fit.model.membership.n_features, n_cells)
+    if not is_cap and fit.n_parameters > most:
         warnings.append(
             FitWarning(
                 f"The model has {fit.n_parameters:,} parameters and the data can identify at most "
                 f"{most:,.0f}, so other estimates fit equally well; use fewer components."
             )
         )
-    return replace(fit, warnings=(*warnings, *map(FitWarning, _look_at_rows(fit, is_cap))))
+    texts = [*_look_at_rows(fit, is_cap), *_look_at_covariates(fit)]
+    return replace(fit, warnings=(*warnings, *map(FitWarning, texts)))
 
 
 def unused_prior(
@@ -98,6 +104,17 @@ def n_outcomes(fit: Fit) -> float:
     """How many different rows there could be."""
     logs = [math.log(len(c.levels)) if c.levels else math.inf for c in fit.schema.columns]
     return round(math.exp(sum(logs))) if sum(logs) < 30 else math.inf
+
+
+def _look_at_covariates(fit: Fit) -> list[str]:
+    if fit.model.logit is None:
+        return []
+    scorer, coefficients = Scorer(fit), fit.parameters["coefficients"].numpy()
+
+    def members(table: Table) -> NDArray[np.float64]:
+        return np.vstack([scorer.probabilities(own) for own in scorer.batches([table])]).T
+
+    return separation.doubts(fit.model.logit.basis, coefficients, fit.training_data(), members)
 
 
 def _look_at_rows(fit: Fit, is_cap: bool) -> Iterator[str]:

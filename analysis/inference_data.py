@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from mixzoo.analysis import thresholds
+from mixzoo.data.covariates import INTERCEPT
 from mixzoo.data.errors import InputError
 from mixzoo.data.patterns import distinct
 from mixzoo.data.table import Table
@@ -15,6 +16,7 @@ from mixzoo.inference.result import Fit
 from mixzoo.models.spaces import Parameters
 
 _SCORES = 1 << 22  # at a time
+_TAKEN = "component", "chain", "draw", "row", "coefficient", "term"
 
 
 def arviz_module() -> Any:
@@ -40,12 +42,19 @@ def inference_data(fit: Fit, rows: Table | None) -> Any:
     dims = {"weight": ["component"], "x": ["row"]}
     for parameter, own in labels.iloc[1:].groupby("parameter", sort=False):
         # A family of the user's may have a parameter of any name.
-        name = str(parameter) + "_" * (parameter in (*dims, "component", "chain", "draw", "row"))
+        name = str(parameter) + "_" * (parameter in (*dims, *_TAKEN))
         texts = own["column"].where(
             own["level"].isna(), own["column"] + "=" + own["level"].fillna("")
         )
         posterior[name], dims[name] = numbers[..., own.index], ["component", f"{name}_of"]
         coords[f"{name}_of"] = texts.to_numpy(str)
+    if fit.model.logit and fit.n_components > 1:
+        basis, drawn = fit.model.logit.basis, draws["coefficients"].numpy()
+        kept = [r for r in range(len(basis.to_regressors)) if r - 1 not in basis.collinear]
+        posterior["coefficient"] = (drawn[:, :, 1:] - drawn[:, :, :1]) @ basis.to_regressors[kept].T
+        terms = np.array([INTERCEPT, *(each.name for each in basis.covariates.regressors)])
+        dims["coefficient"] = ["against_0", "term"]
+        coords |= {"against_0": np.arange(1, fit.n_components), "term": terms[kept]}
     arviz, groups = arviz_module(), {"posterior": posterior, **groups}
     if arviz.__version__.startswith("0."):  # the last that runs on Python 3.11
         return arviz.from_dict(**groups, coords=coords, dims=dims)

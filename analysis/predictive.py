@@ -22,8 +22,7 @@ def posterior_of(fit: Fit) -> Parameters:
     if fit.posterior is not None:
         return fit.posterior
     batch = sample_rows(fit)
-    counts = batch.counts * fit.n_rows / batch.counts.sum()
-    statistics = batch.sums(batch.responsibilities(fit.parameters, counts).values)
+    statistics = batch.statistics(fit.parameters, scale=fit.n_rows / float(batch.counts.sum()))
     with isolated():
         return MeanField(fit.model, batch.feature_map).settled(statistics, fit.parameters)
 
@@ -33,6 +32,7 @@ def predictive_check(fit: Fit) -> pd.DataFrame:
 
     Each replicate has its own draw of the parameters, and the data's missing cells.
     """
+    fit = fit.without_covariates
     patterns, rng = fit.training_data(), np.random.default_rng(0)
     if patterns.n_rows <= REPLICATED_ROWS:
         table = patterns.head(REPLICATED_ROWS)

@@ -15,6 +15,8 @@ from mixzoo.data.errors import InputError
 from mixzoo.inference.result import Fit
 from mixzoo.inference.settings import METHODS, Criterion, Method, SelectionOptions
 
+_NEEDS_INDEPENDENCE = "takes the rows as independent, and under a sampling design they are not"
+
 
 @dataclass(frozen=True)
 class Sweep:
@@ -23,11 +25,12 @@ class Sweep:
     criterion: Criterion
     selected: int
     is_auto: bool = False  # so the other K are only its neighbours, and were searched briefly
+    withheld: tuple[str, ...] = ()
 
     @property
     def warnings(self) -> list[Warning]:
         """What bears on the selected model, or on the choice of it."""
-        found: list[Warning] = []
+        found: list[Warning] = [*map(FitWarning, self.withheld)]
         sizes, chosen = self.table.index, self.chosen
         at_edge = self.selected == sizes[-1] or self.selected == sizes[0] > 1
         if len(sizes) > 1 and at_edge and not self.is_auto:
@@ -77,8 +80,15 @@ def sweep(
         raise InputError("the criterion elbo needs svi among the methods")
     if options.bootstrap and len(fitter.models) == 1 and not auto:
         raise InputError("the bootstrap compares numbers of components; give several, as in -k 2-3")
+    withheld: tuple[str, ...] = ()
+    if fitter.data.patterns.design is not None and (folds or options.bootstrap):
+        if criterion == "held_out":
+            raise InputError(f"the criterion held_out {_NEEDS_INDEPENDENCE}; use bic")
+        asked_for = {"The bootstrap test": options.bootstrap, "The held-out likelihood": folds}
+        names = [name for name, wanted in asked_for.items() if wanted]
+        withheld = tuple(f"{name} is withheld: it {_NEEDS_INDEPENDENCE}." for name in names)
     resampler = None
-    if folds or options.bootstrap:
+    if (folds or options.bootstrap) and not withheld:
         resampler = Resampler(fitter.data, fitter.settings, options.n_starts, fitter.monitor)
     found = fitter.find_size(criterion) if auto else None
     sizes = sorted(fitter.models)
@@ -104,4 +114,4 @@ def sweep(
     # With too many components a sampler mixes slowly, and no criterion needs it.
     sizes_of = {"em": sizes, "svi": svi_sizes, "mcmc": [selected]}
     asked = [fitter.fit(own, k) for k in sizes for own in methods if k in sizes_of[own]]
-    return Sweep(asked, table, criterion, selected, auto)
+    return Sweep(asked, table, criterion, selected, auto, withheld)

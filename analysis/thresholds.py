@@ -14,6 +14,22 @@ MOST_OUTSIDE = 0.25  # of a fit's estimates; if more lie outside the draws, thos
 INTERVAL_WORK = 4e9  # cells x components x chains x steps, which is about ten seconds
 FEWEST_INTERVAL_STEPS, MOST_INTERVAL_STEPS, FEWEST_EFFECTIVE_DRAWS = 100, 2000, 50
 MOST_LOG_LIKELIHOODS, MOST_ARVIZ_ROWS = 100_000_000, 100_000  # the first is draws x rows
+NEAR_BOUND = 1.5  # SDs; so near a bound, the rows' scores say nothing of an estimate's spread
+
+# Covariates, outcomes and groups
+COEFFICIENT_PRIOR_POWERS = EM_PRIOR_POWERS[1:]  # so EM's errors are those of the likelihood alone
+GRID_POINTS, GRID_ROWS, AVERAGED_ROWS = 25, 50_000, 1000  # of a curve, for its ends, and under it
+BOUNDARY_SDS, BOUNDARY_ROWS = 4.0, 3.0  # the farthest that an interval of a chance may reach
+FEWEST_SEPARATED, ABSENT_ROWS = 2.0, 0.05  # rows in a component; and in a cell that lacks it
+MOST_OF_COVARIATE = 0.8  # of its variance, from one value
+THIRD_STEPS, THIRD_TOLERANCE = 3000, 1e-11  # the second for each row
+LEAST_DISTINCTION = 0.01  # the least singular value of the table of errors
+LEAST_RIGHTLY_ASSIGNED = 0.5  # of a component's members
+SAME_ROWS = 3.0  # nats by which the training rows' log-likelihood may differ, without spare parts
+GROUP_STARTS, GROUP_M_STEPS = (
+    8,
+    10,
+)  # for each group's own fit; and for a family without closed forms
 
 # Checks of fit
 MOST_PATTERNS_PER_ROW = 2  # that are possible, for G² and X²

@@ -1,5 +1,7 @@
 """From a sheet of raw cells to the arrays that a schema describes."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
@@ -228,15 +230,32 @@ def numbers_of(sheet: Sheet, name: str) -> NDArray[np.float64]:
     return cells.per_row(numbers, np.nan)
 
 
+def read_values(
+    columns: Sequence[Column],
+    sheet: Sheet,
+    frequency: NDArray[np.float64] | None = None,
+    unseen: Unseen | None = None,
+) -> NDArray[np.float64]:
+    """Columns that are no items, as level codes and numbers [N, V], with NaN if missing."""
+    schema = Schema(tuple(columns))
+    table = Encoder(schema, sheet, frequency, unseen).table()
+    if len(table.blocks) == 1 and not columns[0].levels:
+        return table.blocks[0]
+    return table.numbers().take([schema.stored_columns.index(own) for own in columns], axis=1)
+
+
+def plain_numbers(sheet: Sheet, name: str) -> NDArray[np.float64]:
+    """A column [N] to which missing codes don't apply."""
+    plain = sheet.without_codes(name)
+    matrix = plain.matrix([name])
+    return numbers_of(plain, name) if matrix is None else matrix[:, 0].astype(np.float64)
+
+
 def read_frequency(sheet: Sheet, name: str) -> NDArray[np.float64]:
-    """The column that says how often each row occurred. Missing codes don't apply to it."""
-    options = sheet.options.model_copy(update={"missing": ()})
-    frame = sheet.frame[[sheet.find(name)]]
-    plain = Sheet(frame, options, sheet.source, usual_decimal=sheet.usual_decimal)
-    matrix = plain.matrix(plain.names)
-    frequency = numbers_of(plain, name) if matrix is None else matrix[:, 0].astype(np.float64)
-    problem = "is not a frequency; give a whole number of rows, 0 or more (not a survey weight)"
-    plain.refuse(~_whole(frequency)[:, None], [name], problem)
+    """The column that says how often each row occurred."""
+    frequency = plain_numbers(sheet, name)
+    problem = "is not a frequency; give a whole number of rows, or set data.weight in its place"
+    sheet.refuse(~_whole(frequency)[:, None], [name], problem)
     return frequency
 
 
@@ -248,7 +267,7 @@ def check_frequency(weights: object, n_rows: int) -> NDArray[np.float64]:
         row = int(valid.argmin())
         raise InputError(
             f"sample_weight[{row}] is {frequency[row]}; weights are frequencies, so each must be "
-            "a whole number, 0 or more"
+            "a whole number, 0 or more; for sampling weights, name their column in weight"
         )
     return frequency
 

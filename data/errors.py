@@ -46,7 +46,7 @@ def listing(items: Iterable[object], most: int = 8) -> str:
 
 
 def counted(number: float, noun: str) -> str:
-    return f"{number:,.0f} {noun}{'s' * (number != 1)}"
+    return f"{number:,.0f} {noun}{'s' * bool(number != 1)}"
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

@@ -59,6 +59,13 @@ class DataOptions(Section):
     id: Text | None = None
     label: Text | None = None
     frequency: Text | None = None
+    covariates: Texts = ()
+    group: Text | None = None
+    outcomes: Texts = ()
+    three_step_covariates: Texts = ()
+    weight: Text | None = None
+    strata: Text | None = None
+    psu: Text | None = None
     missing: Codes = ()
     valid: Codes = ()
     levels: dict[Text, Texts] = {}
@@ -83,6 +90,10 @@ class DataOptions(Section):
     def reserved(self) -> list[str]:
         """The columns that are read but not modelled."""
         return [name for name in (self.id, self.label, self.frequency) if name is not None]
+
+    @property
+    def has_design(self) -> bool:
+        return (self.weight, self.strata, self.psu) != (None, None, None)
 
     @property
     def described(self) -> list[str]:

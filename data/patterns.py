@@ -7,7 +7,7 @@ patterns is a random sample of them, and data too large for memory splits into r
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,9 @@ from mixzoo.data.errors import InputError
 from mixzoo.data.scratch import Scratch
 from mixzoo.data.table import Block, Table, concatenate
 
+if TYPE_CHECKING:
+    from mixzoo.data.design import Design
+
 MEMORY = 1 << 30  # bytes of patterns, and of their features, that stay in memory by default
 _BUCKET_BITS = 8
 _MOST_ORDERED = 100_000  # rows, whose order is remembered
@@ -24,7 +27,7 @@ _MOST_ORDERED = 100_000  # rows, whose order is remembered
 
 def row_hashes(table: Table) -> NDArray[np.uint64]:
     hashes = np.zeros(len(table), dtype=np.uint64)
-    for index, block in enumerate(table.blocks):
+    for index, block in enumerate(table.arrays):
         width = -(-block.shape[1] * block.itemsize // 8)
         odd = np.random.default_rng(index).integers(2**64, size=width, dtype=np.uint64) | 1
         step = max(1, 65536 // width)  # the temporaries stay in cache
@@ -56,7 +59,7 @@ def distinct(table: Table) -> tuple[Table, NDArray[np.intp]]:
         twin = first[place]
         repeats = np.flatnonzero(twin != np.arange(len(table)))
         clash = np.zeros(len(repeats), dtype=bool)
-        for block in table.blocks:
+        for block in table.arrays:
             own, other = block.take(repeats, axis=0), block.take(twin[repeats], axis=0)
             if (differs := own != other).any():
                 clash |= (differs & ((own == own) | (other == other))).any(axis=1)  # but for NaN
@@ -72,6 +75,8 @@ def distinct(table: Table) -> tuple[Table, NDArray[np.intp]]:
 
 class Patterns:
     """Iterating gives the patterns as one table or, past ``memory`` bytes, several from disk."""
+
+    design: "Design | None" = None  # the sample, if these frequencies are sums of its weights
 
     def __init__(self, tables: Iterable[Table], memory: int = MEMORY) -> None:
         self._held: list[Table] = []
@@ -99,7 +104,8 @@ class Patterns:
         else:
             raise InputError("the data has no rows")
         sizes = [(len(part), part.frequency.sum(), part.nbytes) for part in self]
-        self.n_patterns, self.n_rows, self.nbytes = (int(sum(c)) for c in zip(*sizes, strict=True))
+        self.n_patterns, self._total, self.nbytes = map(sum, zip(*sizes, strict=True))
+        self.n_rows: int = round(self._total)
 
     def __iter__(self) -> Iterator[Table]:
         return iter(self._held) if self._folder is None else map(self._read, self._buckets())
@@ -130,7 +136,10 @@ class Patterns:
 
     def draw(self, n_rows: int, rng: np.random.Generator) -> Table:
         """Independent draws of rows, in random order."""
-        tickets = np.sort(rng.integers(self.n_rows, size=n_rows))
+        whole = max(1, self.n_rows)
+        tickets = rng.integers(whole, size=n_rows).astype(np.float64)
+        tickets += 0.999 * rng.spawn(1)[0].random(n_rows)  # for sampling weights are fractions
+        tickets = np.sort(tickets) * (self._total / whole)
         parts, passed = [], 0.0
         for part in self:
             ends = passed + (self._ends if len(self._held) == 1 else part.frequency.cumsum())
@@ -153,7 +162,8 @@ class Patterns:
         while self._held:
             if self._folder is None:
                 self._folder = Scratch()
-                blocks = enumerate(self._held[0].blocks)
+                self._layout = self._held[0][np.arange(0)]
+                blocks = enumerate(self._layout.arrays)
                 fields = [(f"block{i}", block.dtype, block.shape[1:]) for i, block in blocks]
                 self._record = np.dtype([*fields, ("frequency", np.float64)])
                 self._fields = self._record.names or ()
@@ -170,12 +180,12 @@ class Patterns:
 
     def _append(self, path: Path, table: Table) -> None:
         records = np.empty(len(table), self._record)
-        for name, values in zip(self._fields, [*table.blocks, table.frequency], strict=True):
+        for name, values in zip(self._fields, [*table.arrays, table.frequency], strict=True):
             records[name] = values
         with path.open("ab") as file:
             records.tofile(file)
 
     def _read(self, path: Path) -> Table:
         records = np.fromfile(path, self._record)
-        *blocks, frequency = (np.ascontiguousarray(records[n]) for n in self._fields)
-        return Table(tuple(blocks), frequency)
+        *arrays, frequency = (np.ascontiguousarray(records[n]) for n in self._fields)
+        return self._layout.like(arrays, frequency)

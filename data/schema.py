@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from mixzoo.data import spelling
+from mixzoo.data.covariates import Covariates
 from mixzoo.data.table import Column, Rounding
 
 
@@ -20,6 +21,7 @@ class Schema:
     scale: float = 1.0
     image_shape: tuple[int, int] | None = None
     n_inputs: int = 0  # columns in the training data, those left out included
+    covariates: Covariates | None = None
 
     @cached_property
     def groups(self) -> list[list[Column]]:

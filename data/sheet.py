@@ -99,6 +99,14 @@ class Sheet:
             self._cells[name] = Cells(self.frame[name], self.conventions(name))
         return self._cells[name]
 
+    def without_codes(self, name: str) -> "Sheet":
+        """One column, in which the missing codes of the answers are values like any other."""
+        if not (self.options.missing or self.declarations):
+            return self
+        options = self.options.model_copy(update={"missing": ()})
+        frame = self.frame[[self.find(name)]]
+        return Sheet(frame, options, self.source, usual_decimal=self.usual_decimal)
+
     def read_ahead(self, names: Sequence[str]) -> None:
         """Reduce long columns to their distinct values on all cores."""
         if len(self) >= 100_000:
@@ -161,3 +169,7 @@ class Sheet:
                 if only and not any({0, 1} & set(self.missing_numbers(name)) for name in names):
                     self._binary[key] = np.ascontiguousarray(ones).view(np.int8)
         return self._binary[key]
+
+
+Weighted = tuple[Sheet, NDArray[np.float64] | None]
+"""A sheet with its frequencies, or with None where every row counts once."""

@@ -3,7 +3,7 @@
 import os
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -15,17 +15,21 @@ import pandas as pd
 import scipy.sparse
 
 from mixzoo.data import datasets
+from mixzoo.data.covariates import are_complete
+from mixzoo.data.design import Design, read_design, weighted_patterns, within
 from mixzoo.data.detect.families import KINDS
-from mixzoo.data.detect.plan import Plan
-from mixzoo.data.detect.planner import Planner, Weighted
+from mixzoo.data.detect.inputs import covariates_of, notes_on_rows
+from mixzoo.data.detect.plan import Entry, Plan, Related
+from mixzoo.data.detect.planner import Planner
 from mixzoo.data.detect.requests import Families, Requests
-from mixzoo.data.encoding import Encoder, check_frequency, read_frequency
+from mixzoo.data.encoding import Encoder, check_frequency, read_frequency, read_values
 from mixzoo.data.errors import InputError, Note, listing, merged
 from mixzoo.data.options import DataOptions
+from mixzoo.data.patterns import MEMORY, Patterns
 from mixzoo.data.readers import arrays, delimited, files, images, labelled, parquet, workbooks
 from mixzoo.data.schema import Schema
-from mixzoo.data.sheet import Sheet
-from mixzoo.data.table import Kind, Table
+from mixzoo.data.sheet import Sheet, Weighted
+from mixzoo.data.table import COVARIATES, DESIGN, OUTCOMES, Column, Kind, Table
 from mixzoo.data.unseen import Unseen
 
 Stream = Callable[[], Iterator[Sheet]]
@@ -140,22 +144,74 @@ class Source:
                 raise InputError(f"image_shape {shape} doesn't fit the {len(columns)} columns")
             shape = None
         n_inputs = len(first.names) - (0 if first.named else len(options.reserved))
-        schema = Schema(columns, first.named, options.rounding, options.scale, shape, n_inputs)
-        return Plan(schema, tuple(entries.values()), planner.n_rows, (*planner.notes, *self.notes))
+        asked, read = planner.asked, _inputs_in(entries)
+        covariates = covariates_of(asked.terms, read, asked.group)
+        schema = Schema(
+            columns, first.named, options.rounding, options.scale, shape, n_inputs, covariates
+        )
+        related = _related(asked, read)
+        for sheet, frequency in self if related else ():  # so that a bad cell costs no fit
+            read_values(related.columns, sheet, frequency)
+        left_out = notes_on_rows(self, covariates) if covariates or options.has_design else []
+        remarks = (*left_out, *planner.notes, *self.notes)
+        return Plan(schema, tuple(entries.values()), planner.n_rows, remarks, related)
 
-    def tables(self, schema: Schema) -> Iterator[Table]:
-        return (table for _, table in self.encoded(schema))
+    def plan_related(self, schema: Schema) -> tuple[Related, list[Note]]:
+        """Only what a finished fit is related to, and what was guessed of that."""
+        only = {
+            "columns": list(schema.origins) if schema.named else None,
+            "covariates": (),
+            "group": None,
+        }
+        asked = Requests(self.first, self.options.model_copy(update=only), None, KINDS)
+        planner = Planner(self, self.first, self.options, asked)
+        return _related(asked, _inputs_in(planner.inputs())), planner.notes
+
+    def patterns(self, schema: Schema, memory: int = MEMORY) -> Patterns:
+        """The rows that a fit uses, each as often as its frequency and its weight say."""
+        rows = Patterns(self._complete_rows(schema), memory)
+        return weighted_patterns(rows, memory) if self.options.has_design else rows
+
+    def counted_tables(self, schema: Schema) -> Iterator[Table]:
+        """The same in the order of the input."""
+        if not self.options.has_design:
+            return self._complete_rows(schema)
+        return map(
+            Design(Patterns(self._complete_rows(schema))).weighted, self._complete_rows(schema)
+        )
+
+    def _complete_rows(self, schema: Schema) -> Iterator[Table]:
+        for table in self.tables(schema, with_design=self.options.has_design):
+            covariates = table.inputs.get(COVARIATES)
+            yield table if covariates is None else within(table, are_complete(covariates))
+
+    def tables(
+        self, schema: Schema, outcomes: Sequence[Column] = (), with_design: bool = False
+    ) -> Iterator[Table]:
+        for sheet, table in self.encoded(schema):
+            inputs = dict(table.inputs)
+            if outcomes:
+                inputs[OUTCOMES] = read_values(outcomes, sheet, table.frequency)
+            if with_design:
+                inputs[DESIGN] = read_design(sheet)
+            yield table.with_inputs(inputs)
 
     def encoded(self, schema: Schema) -> Iterator[tuple[Sheet, Table]]:
+        """Every row's items and covariates."""
         schema = replace(schema, rounding=self.options.rounding, scale=self.options.scale)
-        unseen = Unseen(schema) if self._tell_of_unseen else None
+        covariates = schema.covariates.columns if schema.covariates else ()
+        tell = self._tell_of_unseen
+        unseen, new_levels = (Unseen(own) if tell else None for own in (schema, Schema(covariates)))
         for sheet, frequency in self:
             table = Encoder(schema, self._aligned(sheet, schema), frequency, unseen).table()
             if unseen is not None:
                 unseen.add_table(table)
+            if covariates:
+                values = read_values(covariates, sheet, frequency, new_levels)
+                table = table.with_inputs({COVARIATES: values})
             yield sheet, table
-        if unseen is not None and self._tell_of_unseen is not None:
-            self._tell_of_unseen(unseen.check())
+        if tell and unseen and new_levels:
+            tell([*unseen.check(), *new_levels.notes()])
 
     def _aligned(self, sheet: Sheet, schema: Schema) -> Sheet:
         """Columns are matched by name; where one side has no names, by position."""
@@ -223,6 +279,15 @@ class Source:
         self._note_shape(pixels.shape)
         if labels is not None and self.options.label is None:
             self.options = self.options.model_copy(update={"label": images.LABEL})
+
+
+def _inputs_in(entries: Mapping[str, Entry]) -> dict[str, Column]:
+    return {name: entry.read_as for name, entry in entries.items() if entry.read_as}
+
+
+def _related(asked: Requests, columns: Mapping[str, Column]) -> Related:
+    outcomes = tuple(columns[name] for name in asked.outcomes)
+    return Related(covariates_of(asked.three_step_terms, columns), outcomes)
 
 
 def _with_partition(sheet: Sheet, file: files.File) -> Sheet:

@@ -1,7 +1,7 @@
 """Typed columns and the arrays that hold their values."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +11,7 @@ Kind = Literal["binary", "choice", "count", "real"]
 Rounding = Literal["floor", "nearest"]
 Block = NDArray[Any]
 """[N, D]: integer level codes with -1 if missing, or float64 numbers with NaN if missing."""
+COVARIATES, DESIGN, OUTCOMES = "covariates", "design", "outcomes"  # the names of a table's inputs
 
 
 @dataclass(frozen=True)
@@ -37,24 +38,41 @@ class Column:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """One block for each group of like columns, and how often each row occurred."""
+    """One block for each group of like columns, and how often each row occurred.
+
+    ``inputs`` are what else is known of the rows, each [N, V], as numbers with NaN if missing.
+    """
 
     blocks: tuple[Block, ...]
     frequency: NDArray[np.float64]  # [N]
+    inputs: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.frequency)
 
     def __getitem__(self, rows: slice | NDArray[np.intp]) -> "Table":
-        blocks = (b[rows] if isinstance(rows, slice) else b.take(rows, axis=0) for b in self.blocks)
-        return Table(tuple(blocks), self.frequency[rows])
+        arrays = [a[rows] if isinstance(rows, slice) else a.take(rows, axis=0) for a in self.arrays]
+        return self.like(arrays, self.frequency[rows])
+
+    @property
+    def arrays(self) -> list[NDArray[Any]]:
+        """All that tells one row from another."""
+        return [*self.blocks, *self.inputs.values()]
+
+    def like(self, arrays: Sequence[NDArray[Any]], frequency: NDArray[np.float64]) -> "Table":
+        """Other rows with the same columns."""
+        inputs = zip(self.inputs, arrays[len(self.blocks) :], strict=True)
+        return Table(tuple(arrays[: len(self.blocks)]), frequency, dict(inputs))
 
     @property
     def nbytes(self) -> int:
-        return self.frequency.nbytes + sum(block.nbytes for block in self.blocks)
+        return self.frequency.nbytes + sum(array.nbytes for array in self.arrays)
 
     def with_frequency(self, frequency: NDArray[Any]) -> "Table":
-        return Table(self.blocks, frequency.astype(np.float64))
+        return replace(self, frequency=frequency.astype(np.float64))
+
+    def with_inputs(self, inputs: Mapping[str, NDArray[np.float64]]) -> "Table":
+        return replace(self, inputs=inputs)
 
     def numbers(self) -> NDArray[np.float64]:
         """All blocks side by side [N, D], with NaN for missing values."""
@@ -64,9 +82,9 @@ class Table:
 def concatenate(tables: Sequence[Table]) -> Table:
     if len(tables) == 1:
         return tables[0]
-    blocks = zip(*(table.blocks for table in tables), strict=True)
+    arrays = zip(*(table.arrays for table in tables), strict=True)
     frequency = np.concatenate([table.frequency for table in tables])
-    return Table(tuple(np.concatenate(parts) for parts in blocks), frequency)
+    return tables[0].like([np.concatenate(parts) for parts in arrays], frequency)
 
 
 def is_missing(block: Block) -> NDArray[np.bool_]:

@@ -84,6 +84,9 @@ class Unseen:
                     f"the data doesn't match the model, which never saw most of {whose} answers: "
                     f"{tally.error}"
                 )
+        return self.notes()
+
+    def notes(self) -> list[Note]:
         return [
             Note(
                 tally.what,

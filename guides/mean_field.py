@@ -10,6 +10,7 @@ from mixzoo.guides.base import Guide
 from mixzoo.guides.bernoulli import BernoulliGuide
 from mixzoo.guides.categorical import CategoricalGuide
 from mixzoo.guides.gaussian import GaussianGuide
+from mixzoo.guides.logit import LogitGuide
 from mixzoo.guides.negative_binomial import NegativeBinomialGuide
 from mixzoo.guides.normal import NormalGuide
 from mixzoo.guides.poisson import PoissonGuide
@@ -24,6 +25,7 @@ _SETTLING_STEPS = 4
 CLOSED_FORM_GUIDES: list[type[Guide[Any]]] = [
     WeightsGuide,
     StickBreakingGuide,
+    LogitGuide,
     BernoulliGuide,
     CategoricalGuide,
     PoissonGuide,

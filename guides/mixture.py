@@ -79,7 +79,6 @@ class MixtureGuide:
         if batch is None:
             raise ValueError("the guide needs data the first time that it runs")
         rng = np.random.default_rng(int(torch.randint(2**31, (), device="cpu")))
-        seeder = Seeder(self.model.encode(batch.table[rng.integers(len(batch), size=PILOT_ROWS)]))
+        seeder = Seeder(batch.feature_map, batch.table[rng.integers(len(batch), size=PILOT_ROWS)])
         start = unstacked(seeder.draw(1, self.model.n_components, rng))
-        statistics = batch.sums(batch.responsibilities(start, batch.counts).values)
-        return self._mean_field.start(statistics, start)
+        return self._mean_field.start(batch.statistics(start), start)

@@ -57,9 +57,9 @@ class Scorer:
             (np.sum(self.log_likelihoods(own) * own.table.frequency), own.table.frequency.sum())
             for own in self.batches(tables)
         ]
-        log_likelihood, n_rows = np.sum(sums, axis=0)
+        log_likelihood, n_rows = np.sum([(0, 0), *sums], axis=0)
         if not n_rows:
-            raise InputError("the data has no rows with a frequency above 0")
+            raise InputError("the data has no rows with a frequency above 0 and every covariate")
         return float(log_likelihood), float(n_rows)
 
     def assigned(self, table: Table) -> Assigned:
@@ -77,13 +77,20 @@ class Scorer:
         clusters: NDArray[np.int64] = z.reshape(len(batch)).cpu().numpy()
         return clusters
 
-    def simulate(self, n_rows: int, seed: int) -> tuple[Tensor, Tensor]:
-        """New rows [N, D] as level codes and numbers, and their components [N]."""
+    def simulate(self, n_rows: int, seed: int, like: Table | None = None) -> tuple[Tensor, Tensor]:
+        """New rows [N, D] as level codes and numbers, and their components [N].
+
+        They have the covariates of the rows ``like``, or else the overall weights.
+        """
         size = max(1, _DRAWN_NUMBERS * self.model.n_components // sum(self.model.space.sizes))
-        given = poutine.trace(partial(self.model.sample_rows, self.parameters, None))
+        given, sites = partial(self.model.sample_rows, self.parameters, None), list[Any]()
         with isolated(seed, self.device):
-            sites: list[Any] = [
-                given.get_trace(min(size, n_rows - start)).nodes for start in range(0, n_rows, size)
-            ]
+            for start in range(0, n_rows, size):
+                known = {}
+                if like is not None and self.model.logit:
+                    rows = self.model.encode(like[start : start + size])
+                    known["z"] = rows.membership(self.parameters).sample()
+                traced = poutine.trace(poutine.condition(given, known))
+                sites.append(traced.get_trace(min(size, n_rows - start)).nodes)
         x, z = (torch.cat([nodes[name]["value"].cpu() for nodes in sites]) for name in "xz")
         return x.double(), z

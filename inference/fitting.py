@@ -67,7 +67,9 @@ def fit(
     began = time.perf_counter()
     starts = Starts(model, schema, data, settings, method, related)
     found = (fit_svi if method == "svi" else fit_em)(starts, settings, monitor)
-    return replace(found.on_cpu(), seconds=time.perf_counter() - began)
+    design = data.patterns.design
+    design_df = None if design is None else design.degrees_of_freedom
+    return replace(found.on_cpu(), seconds=time.perf_counter() - began, design_df=design_df)
 
 
 @torch.inference_mode(False)
@@ -77,7 +79,7 @@ def sampled(optimum: Fit, settings: Settings, monitor: Monitor, data: Dataset | 
     With the ``data`` of that fit it is a fit in its own right. Without, it keeps that numbering.
     """
     began, scorer, renumber = time.perf_counter(), Scorer(optimum), data is not None
-    check_sampling(model := scorer.model, settings)
+    check_sampling(model := scorer.model, optimum.training_data(), settings)
     if data is None:
         patterns, memory = optimum.training_data(), settings.memory_mb << 20
         data = Dataset(model.feature_map(patterns), patterns, ALONE, memory, model.n_components)

@@ -15,9 +15,10 @@ from mixzoo.inference.result import Fit
 from mixzoo.inference.search.labelling import by_falling_share, order_by_priors, priors_differ
 from mixzoo.inference.search.race import Race
 from mixzoo.inference.search.ranking import are_lone
-from mixzoo.inference.search.starts import Starts
+from mixzoo.inference.search.starts import Starts, padded
 from mixzoo.inference.search.stopping import stopping_for
 from mixzoo.inference.settings import Settings
+from mixzoo.models.membership.base import SHARES
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.spaces import Parameters, n_components_of, stacked, unstacked
 
@@ -60,12 +61,12 @@ def fit_em(starts: Starts, settings: Settings, monitor: Monitor) -> Fit:
         schema=starts.schema,
         model=model,
         parameters=model.space.reorder(parameters, order),
-        log_likelihood=float(final.objectives[0]),
+        log_likelihood=float(history["log_likelihood"][-1]),
         n_rows=data.patterns.n_rows,
         converged=finished or bool(final.converged[0]),
         n_starts=len(race.objectives),
         n_best=race.n_best,
-        records={"log_likelihood": history["objective"], "q": history["q"]},
+        records={"log_likelihood": history["log_likelihood"], "q": history["q"]},
         path=model.space.reorder(path, order),
         sizes=tuple((model.shares(parameters)[order] * data.patterns.n_rows).tolist()),
         device=str(model.device),
@@ -86,18 +87,13 @@ def _smaller_but_better(starts: Starts, settings: Settings, final: Ascent) -> Pa
     for own in starts.related if settings.n_steps is None else ():
         if (n_twins := model.n_components - n_components_of(own)) <= 0:
             continue
-        if (
-            data.e_step(data.feature_map.coefficients(stacked(own))).log_likelihood
-            > final.objectives
-        ):
+        own = model.with_shares(own, own[SHARES])
+        before = data.e_step(data.feature_map.coefficients(stacked(own))).log_likelihood
+        if before > final.history["log_likelihood"][-1]:
             order = by_falling_share(model, own)
-            order = torch.cat([order[:1].expand(n_twins), order])
-            shares = model.shares(own)[order]
-            shares[: n_twins + 1] /= n_twins + 1
-            twinned = {name: value[order] for name, value in own.items()}
-            return stacked(
-                twinned | model.membership.qualified(model.membership.with_shares(shares))
-            )
+            shares = model.shares(own)[torch.cat([order, order[:1].expand(n_twins)])]
+            shares[0] = shares[len(order) :] = shares[0] / (n_twins + 1)
+            return stacked(padded(model, own, order, shares))
     return None
 
 

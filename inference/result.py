@@ -18,11 +18,11 @@ from mixzoo.data.table import Column
 from mixzoo.inference.execution.runtime import CPU
 from mixzoo.inference.settings import Method
 from mixzoo.models.families.base import Family
+from mixzoo.models.membership.base import SHARES
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.part import EMPTY
 from mixzoo.models.spaces import Parameters, unstacked
 
-SHARES = "weights"  # the key of the components' shares among the intervals
 NAMED_ARRAYS = ("parameters", "records", "path", "posterior", "intervals", "draws", "mixing")
 
 
@@ -50,6 +50,9 @@ class Fit:
     interval_ess: float | None = None  # of the draws that they come from; None if they are normal
     draws: Parameters | None = None  # of a fit by MCMC [chains, draws, ...]
     mixing: Parameters | None = None  # and each parameter's R-hat and ESS [2, ...]
+    covariance: Tensor | None = None  # of a logit's coefficients [K, C, K, C], with the intervals
+    design_df: int | None = None  # the degrees of freedom of a sampling design
+    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # what only the rows can tell
     patterns: Patterns | None = None  # the training data, which a saved model leaves behind
     cache: dict[str, Any] = field(default_factory=dict, repr=False)  # of what follows from those
 
@@ -59,6 +62,21 @@ class Fit:
             k: {n: v.cpu() for n, v in own.items()} for k, own in named.items() if own
         }
         return replace(self, model=self.model.to(CPU), **moved)
+
+    @property
+    def without_covariates(self) -> "Fit":
+        """The same clusters as a mixture of the items alone, which is what they are overall."""
+        if self.model.logit is None:
+            return self
+        model = self.model.without_covariates
+        parameters, draws = (
+            own and {name: own[name] for name in model.space.shapes}
+            for own in (self.parameters, self.draws)
+        )
+        assert parameters is not None
+        schema = replace(self.schema, covariates=None)
+        changed: dict[str, Any] = {"posterior": None, "covariance": None, "draws": draws}
+        return replace(self, schema=schema, model=model, parameters=parameters, cache={}, **changed)
 
     def with_rows(self, patterns: Patterns) -> "Fit":
         return replace(self, patterns=patterns, cache={})

@@ -39,6 +39,9 @@ DEFAULTS = Settings()
 Criterion = Literal["bic", "aic", "sabic", "caic", "icl", "elbo", "held_out"]
 
 
+Correction = Literal["auto", "bch", "ml", "none"]  # for the errors of assignment, in three steps
+
+
 class SelectionOptions(Section):
     criterion: Criterion = "bic"
     folds: Annotated[int, Field(ge=2, le=100)] | None = None

@@ -55,6 +55,7 @@ QUIET_BATCH = 2048  # a smaller minibatch takes one more halving for each halvin
 JUDGED_ROWS, JUDGED_DRAWS = 50_000, 8  # on which a noisy fit's progress is judged
 NOISY_TOLERANCE = 1e-5  # of a window's gain, as a share of the ELBO
 
+SHARE_ROWS = 1024  # over whose covariates the weights in SVI's history are averaged
 MOST_RECORDED = 100_000  # a step of a larger model records only its first parameters
 
 # Growing and merging
@@ -91,6 +92,7 @@ FIRST_CHECKED = 8  # parameters, on which a check begins
 MOST_DRAWS = 5000  # of all chains together; past that, every other one is dropped
 MOST_SAMPLED_PARAMETERS = 12_000  # whose draws take half a gigabyte
 METROPOLIS_STEPS, STEP_SPREAD = 2, 0.5  # in a sweep; and the SD of the log of their lengths
+TIMIDEST_MOVE = 0.05  # of a logit's coefficients, in posterior SDs; half of the moves are whole
 # Hamiltonian moves begin if, after so many steps, a chain is worth fewer effective draws than this
 GIBBS_ALONE, SLOW_ESS = 50, 4
 # They pay only while the posterior is nearly normal, and there are draws enough for its shape

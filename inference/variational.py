@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from pyro.infer import SVI
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from mixzoo.data.errors import InputError
 from mixzoo.guides.mean_field import MeanField
@@ -28,6 +29,8 @@ from mixzoo.inference.search.ranking import are_lone
 from mixzoo.inference.search.starts import Starts
 from mixzoo.inference.search.stopping import stopping_for, until_converged
 from mixzoo.inference.settings import Settings
+from mixzoo.models.batch import Batch
+from mixzoo.models.membership.base import SHARES
 from mixzoo.models.spaces import Parameters, stacked, unstacked
 
 
@@ -46,7 +49,7 @@ def fit_svi(starts: Starts, settings: Settings, monitor: Monitor) -> Fit:
         loop = _run_noisy_svi if noisy else _run_svi
         run_svi = partial(loop, mean_field, data, settings, monitor)
         if settings.guide_start == "prior":
-            shape = 1, model.n_components, data.feature_map.n_features
+            shape = 1, model.n_components, data.feature_map.n_statistics(model.n_components)
             no_data = torch.full(shape, 1e-300, dtype=torch.float64, device=model.device)
             return _fit(mean_field, starts, run_svi(mean_field.update(no_data)))
         if starts.wave_size == 1 and not relabel:
@@ -125,6 +128,17 @@ def _run_noisy_svi(
     return Ascent(history["objective"][-1:], state, converged, history, path, steps)
 
 
+def _mean_shares(data: Dataset, coefficients: Tensor, last: Tensor) -> Tensor:
+    """[steps, K], which a logit's guide doesn't hold. They are averaged over a sample of rows."""
+    rows = Batch(data.feature_map, data.patterns.sample(thresholds.SHARE_ROWS))
+    assert rows.covariates is not None
+    covariates = rows.covariates.values
+    sizes = torch.cat(
+        [(own @ covariates).softmax(1) @ rows.counts for own in coefficients.split(64)]
+    )
+    return normalize(sizes * last / sizes[-1].clamp(min=1e-300), p=1, dim=1)
+
+
 def _fit(mean_field: MeanField, starts: Starts, final: Ascent, race: Race | None = None) -> Fit:
     if not math.isfinite(final.objectives[0]):
         raise InputError("SVI diverged; lower the learning_rate, or check the priors and init")
@@ -137,6 +151,9 @@ def _fit(mean_field: MeanField, starts: Starts, final: Ascent, race: Race | None
     sizes = data.feature_map.by_part(statistics[1])[0].sums[:, 0]
     elbo = expected - mean_field.divergence(posterior)
     records, path = dict(final.history), mean_field.estimate(final.path)
+    if model.logit:
+        parameters = {**parameters, SHARES: sizes / sizes.sum()}
+        path = {**path, SHARES: _mean_shares(data, path["coefficients"], parameters[SHARES])}
     elbos = torch.cat([records.pop("objective")[:-1], elbo[None]])
     if not priors_differ(model):  # else each component keeps its prior's number
         order = by_falling_share(model, parameters)

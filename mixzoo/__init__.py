@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from mixzoo.commands.inspection import inspect
     from mixzoo.data.errors import DataWarning, InputError
     from mixzoo.estimator import Mixture, load
-    from mixzoo.functions import compare, fit_pyro, pyro_pair, select
+    from mixzoo.functions import compare, fit_pyro, pyro_pair, relate, select
 
 __all__ = [
     "DataWarning",
@@ -27,6 +27,7 @@ __all__ = [
     "inspect",
     "load",
     "pyro_pair",
+    "relate",
     "select",
 ]
 
@@ -40,6 +41,7 @@ _HOMES = {
     "inspect": "commands.inspection",
     "load": "estimator",
     "pyro_pair": "functions",
+    "relate": "functions",
     "select": "functions",
 }
 _PACKAGES = ("data", "guides", "models", "report")

@@ -15,6 +15,7 @@ from mixzoo.inference.settings import (
     DEFAULT_COMPONENTS,
     MAX_COMPONENTS,
     Components,
+    Correction,
     Method,
     SelectionOptions,
     Settings,
@@ -53,6 +54,7 @@ class InferenceOptions(Settings):
 class OutputOptions(Section):
     report: bool = True
     intervals: bool | Literal["auto"] = "auto"
+    correction: Correction = "auto"
 
 
 class Config(Section):

@@ -1,8 +1,6 @@
 """The scikit-learn estimator."""
 
-import copy
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
@@ -12,26 +10,21 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, DensityMixin
-from sklearn.exceptions import ConvergenceWarning, NotFittedError
-from torch import Tensor
 
 from mixzoo import saved
-from mixzoo.analysis import intervals
-from mixzoo.analysis.checks import Checks
 from mixzoo.analysis.criteria import information_criteria
 from mixzoo.analysis.fitter import Fitter
-from mixzoo.analysis.health import FitWarning, NotConverged, unused_prior
+from mixzoo.analysis.health import NotConverged, unused_prior
 from mixzoo.analysis.inference_data import arviz_module, inference_data
-from mixzoo.analysis.predictive import posterior_of
 from mixzoo.analysis.thresholds import MOST_ARVIZ_ROWS
 from mixzoo.config import ModelOptions, set_key, validated
-from mixzoo.data.errors import DataWarning, InputError, Note, merged
+from mixzoo.data.errors import InputError, Note
 from mixzoo.data.options import DataOptions
 from mixzoo.data.patterns import Patterns
 from mixzoo.data.schema import Schema
 from mixzoo.data.source import Source
 from mixzoo.data.table import Rounding, Table, concatenate
-from mixzoo.guides.mixture import MixtureGuide
+from mixzoo.fitted import Fitted, warn_of, warn_of_data
 from mixzoo.inference import fitting
 from mixzoo.inference.assignment import Scorer
 from mixzoo.inference.execution.dataset import Dataset
@@ -45,15 +38,16 @@ from mixzoo.models.mixture import MixtureModel
 from mixzoo.own_families import FamilyChoice, by_class, by_name, kinds_of
 
 RandomState = int | np.random.Generator | np.random.RandomState | None
+OWN_DATA_KEYS = ("covariates", "group", "weight", "strata", "psu", "columns", "missing", "rounding")
 # These describe the training file alone.
 _NOT_FOR_NEW_DATA = ("path", "dataset", "source", "digits", "labels_path", "last_row")
 
 
-class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
+class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
     """A finite mixture, fitted by Pyro SVI, by EM or by MCMC.
 
-    Data is a DataFrame, an array, a sparse matrix, a tensor or the path of a file. Weights are
-    frequencies. Components are numbered from 0 by falling weight.
+    Data is a DataFrame, an array, a sparse matrix, a tensor or the path of a file.
+    ``sample_weight`` holds frequencies. Components are numbered from 0 by falling weight.
 
     Parameters
     ----------
@@ -66,6 +60,9 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
     random_state : a seed. Without one, each fit has other starts.
     prior : such as ``{"weights": 2.0, "bernoulli": {"alpha": 0.5, "beta": 0.5}}``. A Pyro
         distribution may stand under a parameter's name.
+    covariates : columns that predict membership, or formulas such as "age * party".
+    group : a column whose levels each have their own cluster weights.
+    weight, strata, psu : the columns of a survey's sampling design.
     columns, missing, rounding : as in the ``data`` section of a config; ``data_options`` takes
         any of its other keys.
 
@@ -96,6 +93,11 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
         n_chains: int | str = DEFAULTS.n_chains,
         memory_mb: int = DEFAULTS.memory_mb,
         progress: bool | str = DEFAULTS.progress,
+        covariates: Sequence[str] | str = (),
+        group: str | None = None,
+        weight: str | None = None,
+        strata: str | None = None,
+        psu: str | None = None,
         columns: Sequence[str] | None = None,
         missing: Sequence[Any] | Mapping[str, Any] = (),
         rounding: Rounding | None = None,
@@ -122,6 +124,11 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
         self.n_chains = n_chains
         self.memory_mb = memory_mb
         self.progress = progress
+        self.covariates = covariates
+        self.group = group
+        self.weight = weight
+        self.strata = strata
+        self.psu = psu
         self.columns = columns
         self.missing = missing
         self.rounding = rounding
@@ -164,7 +171,7 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
         options = validated(ModelOptions, model | {"membership": self.membership})
         plan = source.plan(options.family, kinds=kinds_of(catalogue))
         warn_of_data(plan.remarks)
-        patterns = Patterns(source.tables(plan.schema), settings.memory_mb << 20)
+        patterns = source.patterns(plan.schema, settings.memory_mb << 20)
         return plan.schema, *fitting.prepare(
             plan.schema,
             patterns,
@@ -204,7 +211,7 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-likelihood of a row."""
-        total, n_rows = Scorer(self._result).total(self._tables(X, sample_weight))
+        total, n_rows = Scorer(self._result).total(self._counted(X, sample_weight))
         return total / n_rows
 
     def bic(self, X: Any, sample_weight: Any = None) -> float:
@@ -227,8 +234,7 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, with its intervals unless it is large."""
         saved.refuse_to_replace(Path(path))
-        if self._result.patterns is not None and intervals.is_routine(self._result):
-            self._add_intervals()
+        self._complete()
         saved.write_model(Path(path), self._result, self.settings_to_save())
 
     def settings_to_save(self) -> dict[str, Any]:
@@ -243,95 +249,9 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
         settings: dict[str, Any] = self.get_params() | changed
         return settings
 
-    @property
-    def weights_(self) -> NDArray[np.float64]:
-        return self._result.weights
-
-    @property
-    def n_components_(self) -> int:
-        """K, which "auto" finds. Under stick-breaking, some of them may be empty."""
-        return self._result.n_components
-
-    @property
-    def log_likelihood_(self) -> float:
-        """The total, at the maximum (EM) or at the posterior mean (SVI and MCMC)."""
-        return self._result.log_likelihood
-
-    @property
-    def elbo_(self) -> float | None:
-        return self._result.elbo
-
-    @property
-    def n_parameters_(self) -> int:
-        return self._result.n_parameters
-
-    @property
-    def converged_(self) -> bool:
-        return self._result.converged
-
-    @property
-    def n_iter_(self) -> int:
-        return self._result.n_steps
-
-    @property
-    def r_hat_(self) -> float | None:
-        """The worst R-hat of any parameter, after MCMC. ``parameters_`` has each one's."""
-        return self._result.r_hat
-
-    @property
-    def ess_(self) -> float | None:
-        """The least effective sample size of any parameter, after MCMC."""
-        return self._result.ess
-
-    @property
-    def n_features_in_(self) -> int:
-        return self._result.schema.n_inputs
-
-    @property
-    def feature_names_in_(self) -> NDArray[np.object_]:
-        if not self._result.schema.named:
-            raise AttributeError("the training data had no column names")
-        return np.array(list(self._result.schema.origins), dtype=object)
-
-    @property
-    def families_(self) -> dict[str, str]:
-        """The modelled columns, each with its family."""
-        return {column.name: column.family for column in self._result.schema.columns}
-
-    @property
-    def parameters_(self) -> pd.DataFrame:
-        """Every estimate with its SD and 95% interval, which are computed on first use."""
-        if self._result.patterns is not None:
-            try:
-                self._add_intervals()
-            except InputError as limit:
-                warnings.warn(f"{limit}, so they are left empty", FitWarning, stacklevel=2)
-        return self._result.parameter_table()
-
-    def parameters_at(self, step: int = -1) -> pd.DataFrame:
-        """The estimates after a step, without intervals. Step 0 is the start."""
-        return self._result.parameter_table(step).drop(columns=["sd", "lower", "upper"])
-
-    @property
-    def posterior_(self) -> dict[str, Tensor]:
-        """The guide's parameters, under their names in Pyro's store."""
-        if self._result.posterior is None:
-            raise AttributeError("only a fit by SVI has a posterior_")
-        return {name: value.clone() for name, value in self._result.posterior.items()}
-
-    @property
-    def pyro_model_(self) -> MixtureModel:
-        """The plain Pyro model, with the priors of this fit. It takes :meth:`pyro_rows`."""
-        return copy.deepcopy(self._result.model.to(fast=False))
-
-    @property
-    def pyro_guide_(self) -> MixtureGuide:
-        """A new guide at the fitted posterior or, after EM, at what its responsibilities imply."""
-        return MixtureGuide(self.pyro_model_, posterior_of(self._result))
-
     def pyro_rows(self, X: Any, sample_weight: Any = None) -> Batch:
         """The rows as ``pyro_model_`` and ``pyro_guide_`` take them."""
-        return self._result.model.encode(concatenate(list(self._tables(X, sample_weight))))
+        return self._result.model.encode(concatenate(list(self._counted(X, sample_weight))))
 
     def to_arviz(self, X: Any = None, log_likelihood: bool = True) -> Any:
         """Draws from the exact posterior for ArviZ, with the log-likelihood of each row.
@@ -341,7 +261,7 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
         arviz_module()
         fit, rows = self._result, None
         if log_likelihood:
-            scored = fit.training_data() if X is None else Patterns(self._tables(X))
+            scored = fit.training_data() if X is None else Patterns(self._counted(X))
             if scored.n_rows > MOST_ARVIZ_ROWS:
                 raise InputError(
                     f"log-likelihoods are limited to {MOST_ARVIZ_ROWS:,} rows; pass fewer as X, or "
@@ -361,16 +281,6 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
         warn_of([] if fit.converged else [NotConverged.of(fit)])
         return fit
 
-    @property
-    def history_(self) -> pd.DataFrame:
-        return self._result.history()
-
-    @property
-    def checks_(self) -> Checks:
-        """``goodness``, ``bivariate_residuals``, ``classification`` and ``predictive``."""
-        checks: Checks = self._result.cache.setdefault("checks", Checks(self._result))
-        return checks
-
     def source(
         self,
         X: Any,
@@ -389,28 +299,21 @@ class Mixture(DensityMixin, BaseEstimator):  # type: ignore[misc]
         """The fit with these rows in place of the training data, for figures."""
         if X is None:
             return self._result
-        return self._result.with_rows(Patterns(self._tables(X)))
-
-    @property
-    def _result(self) -> Fit:
-        if "result_" not in vars(self):
-            raise NotFittedError("this Mixture is not fitted yet; call fit first")
-        return self.result_
-
-    def _add_intervals(self) -> None:
-        n_said = len(self._result.warnings)
-        self.result_ = intervals.with_intervals(self._result, Monitor(self.fit_settings().progress))
-        warn_of(self.result_.warnings[n_said:])
+        return self._result.with_rows(self.source(X).patterns(self._result.schema))
 
     def _data_options(self) -> DataOptions:
-        own = {"columns": self.columns, "missing": self.missing, "rounding": self.rounding}
+        own = {key: getattr(self, key) for key in OWN_DATA_KEYS if getattr(self, key) is not None}
         return validated(DataOptions, {**own, **(self.data_options or {})})
 
-    def _tables(self, X: Any, sample_weight: Any = None) -> Iterator[Table]:
-        return self.source(X, sample_weight).tables(self._result.schema)
+    def _tables(self, X: Any) -> Iterator[Table]:
+        return self.source(X).tables(self._result.schema)
+
+    def _counted(self, X: Any, sample_weight: Any = None) -> Iterator[Table]:
+        """The rows that a fit would use, with their weights."""
+        return self.source(X, sample_weight).counted_tables(self._result.schema)
 
     def _criteria(self, X: Any, sample_weight: Any) -> dict[str, float]:
-        total, n_rows = Scorer(self._result).total(self._tables(X, sample_weight))
+        total, n_rows = Scorer(self._result).total(self._counted(X, sample_weight))
         return information_criteria(total, self.n_parameters_, n_rows)
 
     def _seed_of_draws(self, random_state: RandomState) -> int:
@@ -448,17 +351,6 @@ def load(
     model = Mixture(**settings)
     model.result_ = fit
     return model
-
-
-def warn_of_data(notes: Iterable[Note]) -> None:
-    for note in merged(notes, width=300):
-        warnings.warn(note, DataWarning, stacklevel=4)
-
-
-def warn_of(problems: Iterable[Warning]) -> None:
-    for problem in problems:
-        own = ConvergenceWarning(*problem.args) if isinstance(problem, NotConverged) else problem
-        warnings.warn(own, stacklevel=3)
 
 
 def seed_from(state: RandomState) -> int:

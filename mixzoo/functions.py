@@ -1,4 +1,4 @@
-"""One call each for choosing K, for comparing two fits, and for working with Pyro directly."""
+"""One call each for choosing K, comparing and explaining fits, and working with Pyro directly."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,23 +10,31 @@ from pyro.infer import ELBO
 from sklearn.base import clone
 
 from mixzoo.analysis.agreement import Comparison
+from mixzoo.analysis.explaining.three_step import Relations, relate_fit
 from mixzoo.analysis.fitter import Fitter
-from mixzoo.analysis.health import NotConverged, unused_prior
+from mixzoo.analysis.health import FitWarning, NotConverged, unused_prior
 from mixzoo.analysis.selection import Sweep, sweep
 from mixzoo.analysis.thresholds import MATCHING_ROWS
 from mixzoo.commands.scoring import row_keys
-from mixzoo.config import InferenceOptions, default_methods, validated
+from mixzoo.config import InferenceOptions, OutputOptions, default_methods, validated
 from mixzoo.data.detect.labels import label_groups
 from mixzoo.data.errors import InputError, suggestion
 from mixzoo.data.patterns import Patterns
 from mixzoo.data.readers.arrays import sheet_of
 from mixzoo.data.table import concatenate
-from mixzoo.estimator import Mixture, RandomState, seed_from, warn_of
+from mixzoo.estimator import Mixture, RandomState, seed_from
+from mixzoo.fitted import warn_of, warn_of_data
 from mixzoo.guides.mixture import MixtureGuide
 from mixzoo.inference.assignment import Scorer
 from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.own_pair import PyroFit, fit_pair
-from mixzoo.inference.settings import DEFAULT_COMPONENTS, Method, SelectionOptions, Settings
+from mixzoo.inference.settings import (
+    DEFAULT_COMPONENTS,
+    Correction,
+    Method,
+    SelectionOptions,
+    Settings,
+)
 from mixzoo.models.batch import Batch
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.own_families import FamilyChoice
@@ -107,8 +115,11 @@ def compare(
         if len(given) != (n_rows := sum(map(len, source.sheets()))):
             raise InputError(f"there are {len(given)} labels for {n_rows} rows")
     passed = 0
+    alike = fits[0].schema.covariates == fits[1].schema.covariates
+    for_second = source.tables(fits[1].schema)
     for sheet, table in source.encoded(fits[0].schema):
-        assigned = [Scorer(fit).assigned(table) for fit in fits]
+        tables = table, table if alike else next(for_second)
+        assigned = [Scorer(fit).assigned(own) for fit, own in zip(fits, tables, strict=True)]
         comparison.add(row_keys(source, sheet), assigned[0], assigned[1], table.frequency)
         groups = None if given is None else given[passed : passed + len(sheet)]
         if groups is None and label is not None:
@@ -117,6 +128,35 @@ def compare(
             comparison.add_labels(groups, assigned, table.frequency)
         passed += len(sheet)
     return comparison
+
+
+def relate(
+    model: Mixture,
+    X: Any,
+    covariates: Sequence[str] | str | None = None,
+    outcomes: Sequence[str] | str | None = None,
+    *,
+    correction: Correction = "auto",
+    sample_weight: Any = None,
+) -> Relations:
+    """Relate a fitted model's clusters to other columns of ``X``, without moving them.
+
+    ``covariates`` predict membership, and ``outcomes`` are described by cluster. By default the
+    first are corrected for wrong assignments by "ml", and the second by "bch".
+    """
+    named = {"data.three_step_covariates": covariates, "data.outcomes": outcomes}
+    overrides = [(key, names) for key, names in named.items() if names is not None]
+    if overrides:  # else those of the model's data_options
+        overrides = [(key, () if names is None else names) for key, names in named.items()]
+    correction = validated(OutputOptions, {"correction": str(correction).lower()}).correction
+    fit, source = model.result_on(), model.source(X, sample_weight, overrides)
+    related, notes = source.plan_related(fit.schema)
+    if not related:
+        raise InputError("relate needs covariates, outcomes or both")
+    warn_of_data(notes)
+    relations = relate_fit(fit, source, related, correction, model.fit_settings().memory_mb << 20)
+    warn_of(map(FitWarning, relations.warnings))
+    return relations
 
 
 def _as_column(labels: Any) -> Any:
@@ -146,7 +186,10 @@ def pyro_pair(
     template = Mixture(family, **settings)
     source = template.training_source(X, sample_weight)
     schema, models, _ = template.prepare(source, [n_components], template.fit_settings())
-    model, table = models[n_components].to(fast=fast), concatenate(list(source.tables(schema)))
+    model, table = (
+        models[n_components].to(fast=fast),
+        concatenate(list(source.counted_tables(schema))),
+    )
     return model, MixtureGuide(model), model.encode(table[np.flatnonzero(table.frequency)])
 
 

@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch.distributions import Distribution
 
 from mixzoo.analysis.health import FitWarning
+from mixzoo.data.covariates import Covariates
 from mixzoo.data.errors import InputError
 from mixzoo.data.readers.files import checked_members
 from mixzoo.data.schema import Schema
@@ -25,6 +27,9 @@ from mixzoo.inference.result import NAMED_ARRAYS, Fit
 from mixzoo.inference.settings import METHODS
 from mixzoo.migrations import MIGRATIONS
 from mixzoo.models.catalogue import MEMBERSHIPS, Catalogue
+from mixzoo.models.membership.base import Membership
+from mixzoo.models.membership.basis import Basis
+from mixzoo.models.membership.logit import Logit
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.priors import to_data
 from mixzoo.models.spaces import Parameters, Space
@@ -33,8 +38,9 @@ FORMAT_VERSION = 2
 SUFFIX = ".mixzoo"
 _FACTS = (
     *("method", "log_likelihood", "elbo", "n_rows", "sizes", "converged", "n_starts", "n_best"),
-    *("path_steps", "seconds", "device", "interval_ess"),
+    *("path_steps", "seconds", "device", "interval_ess", "design_df"),
 )
+_BASIS = "centre", "covariance", "extent"
 
 
 def write_model(path: Path, fit: Fit, settings: dict[str, Any]) -> None:
@@ -46,6 +52,9 @@ def write_model(path: Path, fit: Fit, settings: dict[str, Any]) -> None:
     }
     for index, family in enumerate(fit.model.families):
         arrays |= {f"family{index}.{key}": value for key, value in family.constants.items()}
+    if (logit := fit.model.logit) is not None:
+        arrays |= {f"basis.{key}": torch.from_numpy(getattr(logit.basis, key)) for key in _BASIS}
+    arrays |= {} if fit.covariance is None else {"covariance": fit.covariance}
     description = {
         "format": "mixzoo",
         "version": FORMAT_VERSION,
@@ -55,6 +64,7 @@ def write_model(path: Path, fit: Fit, settings: dict[str, Any]) -> None:
         | {"warnings": list(map(str, fit.warnings))},
         "membership": {"kind": fit.model.membership.kind, "prior": fit.model.membership.given},
         "priors": [family.replaced for family in fit.model.families],
+        "tables": {name: table.to_dict("list") for name, table in fit.tables.items()},
     }
     text = json.dumps(description, default=_plain).encode()
     numbers: dict[str, Any] = {key: value.numpy() for key, value in arrays.items()}
@@ -112,15 +122,26 @@ def read_model(path: Path, catalogue: Catalogue) -> tuple[Fit, dict[str, Any]]:
         raise InputError(f"{path} is damaged, or is not a saved mixzoo model") from error
 
 
-def _fit_from(description: dict[str, Any], arrays: dict[str, Any], catalogue: Catalogue) -> Fit:
-    def frozen(entries: dict[str, Any]) -> dict[str, Any]:
-        return {k: tuple(v) if isinstance(v, list) else v for k, v in entries.items()}
+def _frozen(entries: dict[str, Any]) -> dict[str, Any]:
+    return {k: tuple(v) if isinstance(v, list) else v for k, v in entries.items()}
 
+
+def _with_columns(entries: dict[str, Any]) -> dict[str, Any]:
+    return _frozen(entries | {"columns": [Column(**_frozen(own)) for own in entries["columns"]]})
+
+
+def _schema_from(entries: dict[str, Any]) -> Schema:
+    if covariates := entries.get("covariates"):
+        terms = list(map(tuple, covariates["terms"]))
+        covariates = Covariates(**_with_columns(covariates | {"terms": terms}))
+    return Schema(**_with_columns(entries | {"covariates": covariates}))
+
+
+def _fit_from(description: dict[str, Any], arrays: dict[str, Any], catalogue: Catalogue) -> Fit:
     def under(prefix: str) -> dict[str, Any]:
         return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
 
-    columns = tuple(Column(**frozen(column)) for column in description["schema"]["columns"])
-    schema, families = Schema(**frozen(description["schema"] | {"columns": columns})), []
+    schema, families = _schema_from(description["schema"]), []
     for index, (group, priors) in enumerate(zip(schema.groups, description["priors"], strict=True)):
         if (name := group[0].family) not in catalogue:
             raise InputError(
@@ -137,9 +158,14 @@ def _fit_from(description: dict[str, Any], arrays: dict[str, Any], catalogue: Ca
     }
     size, facts = len(named["parameters"]["weights"]), description["fit"]
     of_z = description["membership"]
-    model = MixtureModel(
-        families, size, MEMBERSHIPS[of_z["kind"]](size, of_z["prior"], "cpu"), True
-    )
+    if schema.covariates is None:
+        membership: Membership = MEMBERSHIPS[of_z["kind"]](size, of_z["prior"], "cpu")
+    else:
+        membership = Logit(size, of_z["prior"], "cpu", Basis(schema.covariates, **under("basis.")))
+    model = MixtureModel(families, size, membership, True)
+    if "covariance" in arrays:
+        named["covariance"] = torch.from_numpy(arrays["covariance"])
+    named["tables"] = {n: pd.DataFrame(own) for n, own in description.get("tables", {}).items()}
     facts |= {
         "warnings": tuple(map(FitWarning, facts["warnings"])),
         "sizes": tuple(facts.get("sizes", ())),
@@ -173,6 +199,11 @@ def _impossible(fit: Fit) -> str | None:
     for name, (sd, lower, upper) in (fit.intervals or {}).items():
         if sd.shape != space.shapes[name] or (sd < 0).any() or (lower > upper).any():
             return "its intervals are impossible"
+    if fit.covariance is not None and (
+        fit.covariance.shape != 2 * space.shapes["coefficients"]
+        or not fit.covariance.isfinite().all()
+    ):
+        return "the covariance of its coefficients is impossible"
     if fit.n_rows < 1 or not np.isfinite(fit.log_likelihood):
         return "its number of rows or its log-likelihood is impossible"
     return None

@@ -8,6 +8,7 @@ from mixzoo.models.families.gaussian import Gaussian
 from mixzoo.models.families.negative_binomial import NegativeBinomial
 from mixzoo.models.families.poisson import Poisson
 from mixzoo.models.membership.base import Membership
+from mixzoo.models.membership.logit import Logit
 from mixzoo.models.membership.stick_breaking import StickBreaking
 from mixzoo.models.membership.weights import Weights
 from mixzoo.models.mixture import MixtureModel
@@ -20,6 +21,7 @@ __all__ = [
     "ExponentialFamily",
     "Family",
     "Gaussian",
+    "Logit",
     "Membership",
     "MixtureModel",
     "Natural",

@@ -17,6 +17,8 @@ from mixzoo.models.families.gaussian import Gaussian
 from mixzoo.models.families.negative_binomial import NegativeBinomial
 from mixzoo.models.families.poisson import Poisson
 from mixzoo.models.membership.base import Membership
+from mixzoo.models.membership.basis import Basis
+from mixzoo.models.membership.logit import DEFAULT_SPREAD, Logit
 from mixzoo.models.membership.stick_breaking import StickBreaking
 from mixzoo.models.membership.weights import Weights
 from mixzoo.models.mixture import MixtureModel
@@ -26,7 +28,7 @@ Catalogue = Mapping[str, type[Family]]
 FAMILIES: Catalogue = {
     family.name: family for family in (Bernoulli, Categorical, Poisson, NegativeBinomial, Gaussian)
 }
-MEMBERSHIPS: Mapping[str, type[Membership]] = {own.kind: own for own in (Weights, StickBreaking)}
+MEMBERSHIPS: Mapping[str, type[Weights]] = {own.kind: own for own in (Weights, StickBreaking)}
 MAX_PARAMETERS = 20_000_000
 _SUMMARY_ROWS = 4096
 
@@ -55,8 +57,9 @@ def models_for(
     device: torch.device,
 ) -> dict[int, MixtureModel]:
     """A model for each number of components, on the scale of the data unless ``prior`` says."""
-    for key in prior.keys() - {"weights", *catalogue}:
-        raise InputError(f"model.prior has no {key!r}; {suggestion(key, ['weights', *catalogue])}")
+    keys = [Weights.name, Logit.name, *catalogue]
+    for key in prior.keys() - set(keys):
+        raise InputError(f"model.prior has no {key!r}; {suggestion(key, keys)}")
     families, sample = [], patterns.sample(_SUMMARY_ROWS)
     for index, group in enumerate(schema.groups):
         family, names = catalogue[group[0].family], [column.name for column in group]
@@ -67,8 +70,8 @@ def models_for(
         summary = _summary(patterns, sample, index, group, has_own_prior=bool(given))
         calibrated = family.left_open(family.calibrate(summary))
         families.append(family(len(group), len(group[0].levels), device, names, given, calibrated))
-    of_z, given = MEMBERSHIPS[membership], prior.get("weights", 1.0)
-    models = {k: MixtureModel(families, k, of_z(k, given, device), fast=True) for k in sizes}
+    of_z = _membership(schema, patterns, max(sizes), membership, prior, device)
+    models = {k: MixtureModel(families, k, of_z.like(k, device), fast=True) for k in sizes}
     largest = models[max(sizes)]
     if largest.n_parameters > MAX_PARAMETERS:
         raise InputError(
@@ -81,6 +84,26 @@ def models_for(
             f"and the data has {patterns.n_rows}"
         )
     return models
+
+
+def _membership(
+    schema: Schema,
+    patterns: Patterns,
+    size: int,
+    kind: str,
+    prior: Mapping[str, Any],
+    device: torch.device,
+) -> Membership:
+    if schema.covariates is None:
+        if Logit.name in prior:
+            raise InputError("the prior of the coefficients needs covariates or a group")
+        return MEMBERSHIPS[kind](size, prior.get(Weights.name, 1.0), device)
+    if kind != Weights.kind:
+        raise InputError(f"{kind} takes no covariates or group; relate them after the fit")
+    if Weights.name in prior:
+        raise InputError("with covariates or a group, the prior is on coefficients, not weights")
+    basis = Basis.of(schema.covariates, patterns)
+    return Logit(size, prior.get(Logit.name, DEFAULT_SPREAD), device, basis)
 
 
 def _of_block(

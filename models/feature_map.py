@@ -1,10 +1,13 @@
 """Where each part's features stand, so that a whole model is one product on the kernel.
 
-Coefficients and statistics are [..., K, F]: the constant feature, then each family's ``T(x)``
-and, if its block has missing cells, an indicator of each of those.
+Coefficients and statistics are [..., K, F]: the constant feature and any covariates, then each
+family's ``T(x)`` and, if its block has missing cells, an indicator of each of those. With
+covariates, both go on past F with what the membership's normalizer takes and gives.
 """
 
+import copy
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -14,6 +17,9 @@ from mixzoo.models.families.base import Family
 from mixzoo.models.families.forms import FamilyForm
 from mixzoo.models.kernel import Features, Matrix
 from mixzoo.models.membership.base import Membership
+from mixzoo.models.membership.logit import Logit
+from mixzoo.models.membership.normalizer import Expansion
+from mixzoo.models.membership.weights import Weights
 from mixzoo.models.part import KernelForm, Natural, Part, Statistics
 from mixzoo.models.spaces import Parameters
 
@@ -24,7 +30,7 @@ class FeatureMap:
     def __init__(
         self, membership: Membership, families: Sequence[Family], tables: Iterable[Table]
     ) -> None:
-        self.membership, self.families, self.device = membership, families, membership.device
+        self.families, self.device = families, membership.device
         self.n_columns = sum(family.n_columns for family in families)
         self.family_forms = [
             family.form(table.blocks[index] for table in tables)
@@ -34,15 +40,35 @@ class FeatureMap:
             not form.one_hot and any(is_missing(table.blocks[index]).any() for table in tables)
             for index, form in enumerate(self.family_forms)
         ]
-        self.parts: list[Part] = [membership, *families]
+        self.has_base = any(type(f).log_base is not FamilyForm.log_base for f in self.family_forms)
+        self._lay_out(membership)
+
+    def _lay_out(self, membership: Membership) -> None:
+        self.membership = membership
+        self.logit = membership if isinstance(membership, Logit) else None
+        self.parts: list[Part] = [membership, *self.families]
         self.forms: list[KernelForm] = [membership, *self.family_forms]
         self._widths = [membership.n_features]
         for family, form, flags in zip(
-            families, self.family_forms, self._flags_missing, strict=True
+            self.families, self.family_forms, self._flags_missing, strict=True
         ):
             self._widths += [form.n_features, family.n_columns * flags]
         self.n_features = sum(self._widths)
-        self.has_base = any(type(f).log_base is not FamilyForm.log_base for f in self.family_forms)
+
+    @property
+    def without_covariates(self) -> "FeatureMap":
+        return self if self.logit is None else self._with_weights
+
+    @cached_property
+    def _with_weights(self) -> "FeatureMap":
+        plain = copy.copy(self)
+        plain._lay_out(Weights(self.membership.n_components, device=self.device))
+        return plain
+
+    def n_statistics(self, n_components: int) -> int:
+        """For each component."""
+        width = self.membership.n_features
+        return self.n_features + (Expansion.width(n_components, width) if self.logit else 0)
 
     @property
     def n_tabulated(self) -> dict[Family, int]:
@@ -50,8 +76,9 @@ class FeatureMap:
         pairs = zip(self.families, self.family_forms, strict=True)
         return {family: form.n_features for family, form in pairs if not family.has_closed_forms}
 
-    def features(self, table: Table) -> Features:
-        pieces: list[Matrix] = []
+    def features(self, table: Table, covariates: Tensor | None = None) -> Features:
+        """``covariates`` are the standard ones [C, N]."""
+        pieces: list[Matrix] = [] if covariates is None else [covariates[1:].T.cpu().numpy()]
         for form, block, flags in zip(
             self.family_forms, table.blocks, self._flags_missing, strict=True
         ):
@@ -66,20 +93,33 @@ class FeatureMap:
         """What gives ``log p(z = k, x) - h(x)`` when multiplied by the features."""
         return self.assemble(self.naturals(parameters))
 
+    def without_membership(self, parameters: Parameters) -> Tensor:
+        """What gives ``log p(x | z = k) - h(x)``."""
+        of_z, *of_cells = self.naturals(parameters)
+        return self.assemble([Natural(torch.zeros_like(of_z.eta)), *of_cells])
+
     def assemble(self, naturals: Sequence[Natural]) -> Tensor:
         """Coefficients from each part's natural parameters."""
-        constant, pieces = naturals[0].eta, []
+        constant, for_normalizer = naturals[0]
+        pieces = []
+        if self.logit:
+            constant, *pieces = constant.tensor_split([1], -1)
         for (eta, log_normalizer), flags in zip(naturals[1:], self._flags_missing, strict=True):
             pieces.append(eta)
             if log_normalizer is not None:
                 # The constant subtracts every column's A. A missing cell's indicator adds it again.
                 constant = constant - log_normalizer.sum(-1, keepdim=True)
                 pieces += [log_normalizer] if flags else []
+        pieces += [] if for_normalizer is None else [for_normalizer]
         return torch.cat([constant, *pieces], dim=-1)
 
     def by_part(self, statistics: Tensor) -> list[Statistics]:
-        sizes, *pieces = statistics.split_with_sizes(self._widths, -1)
-        found = [Statistics(sizes, sizes)]
+        normalizer = None
+        if self.logit:
+            statistics, normalizer = statistics.tensor_split([self.n_features], -1)
+        of_z, *pieces = statistics.split_with_sizes(self._widths, -1)
+        sizes = of_z[..., :1] if self.logit else of_z
+        found = [Statistics(of_z, sizes, normalizer)]
         for index, family in enumerate(self.families):
             sums, n_missing = pieces[2 * index : 2 * index + 2]
             if self._flags_missing[index]:
@@ -87,6 +127,15 @@ class FeatureMap:
             else:
                 found.append(Statistics(sums, sizes.expand(*sizes.shape[:-1], family.n_columns)))
         return found
+
+    def expected_log_joint(self, coefficients: Tensor, statistics: Tensor) -> Tensor:
+        """EM's Q [...], less ``h(x)``, at the coefficients that gave these statistics."""
+        if self.logit is None:
+            return (coefficients * statistics).sum((-1, -2))
+        end, width = self.n_features, self.logit.n_features
+        normalizer = Expansion.unpacked(statistics[..., end:], width)
+        linear = (coefficients[..., :end] * statistics[..., :end]).sum((-1, -2))
+        return linear - normalizer.at(coefficients[..., end : end + width])
 
     def maximize(self, statistics: Tensor, previous: Parameters | None = None) -> dict[str, Tensor]:
         """The M-step of every part."""

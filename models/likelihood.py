@@ -9,7 +9,6 @@ from pyro.ops.indexing import Vindex
 from torch import Tensor
 
 from mixzoo.models.batch import Batch
-from mixzoo.models.part import Natural
 from mixzoo.models.spaces import Parameters
 
 
@@ -24,9 +23,8 @@ class KernelLikelihood(dist.TorchDistribution):
 
     def __init__(self, parameters: Parameters, z: Tensor, batch: Batch) -> None:
         self.z, self.batch = z, batch
-        of_z, *of_cells = batch.feature_map.naturals(parameters)
-        without_z = [Natural(torch.zeros_like(of_z.eta)), *of_cells]  # z has a site of its own
-        self.coefficients = batch.feature_map.assemble(without_z)  # [..., K, F]
+        # z has a site of its own.
+        self.coefficients = batch.feature_map.without_membership(parameters)  # [..., K, F]
         self.nothing = self.coefficients.new_empty(len(batch), 0)
         shape = np.broadcast_shapes(self.coefficients.shape[:-2], z.shape, (len(batch),))
         super().__init__(torch.Size(shape), torch.Size([0]), validate_args=False)

@@ -12,7 +12,8 @@ import pyro.distributions as dist
 import torch
 from pyro.ops.indexing import Vindex
 from torch import Tensor
-from torch.distributions import Distribution
+from torch.distributions import Distribution, constraints
+from torch.distributions.constraints import Constraint
 
 from mixzoo.data.errors import InputError
 from mixzoo.data.table import Table, code_type
@@ -20,7 +21,8 @@ from mixzoo.models.batch import Batch
 from mixzoo.models.families.base import Family
 from mixzoo.models.feature_map import FeatureMap
 from mixzoo.models.likelihood import KernelLikelihood
-from mixzoo.models.membership.base import Membership
+from mixzoo.models.membership.base import SHARES, Membership
+from mixzoo.models.membership.logit import Logit
 from mixzoo.models.membership.weights import Weights
 from mixzoo.models.part import Part
 from mixzoo.models.spaces import Parameters, Space
@@ -30,7 +32,7 @@ class MixtureModel:
     """A membership for K components, and a family for each block of columns.
 
         parameters ~ the priors of each part
-        z[n]       ~ the membership's distribution               enumerated
+        z[n]       ~ the membership's distribution, given any covariates        enumerated
         x[n, d]    ~ the family's distribution, given z[n]
 
     Call it with a tensor [N, D], or with ``model.encode(tensor)`` to encode it only once.
@@ -67,7 +69,11 @@ class MixtureModel:
 
     def sample_rows(self, parameters: Parameters, batch: Batch | None, n_rows: int = 1) -> Tensor:
         """The model given its parameters. Returns the assignments ``z`` [N]."""
-        membership: Any = self.membership.distribution(**self.membership.own(parameters))
+        membership: Any = (
+            self.membership.distribution(**self.membership.own(parameters))
+            if batch is None
+            else batch.membership(parameters)
+        )
         with self.rows(batch, n_rows):
             z: Tensor = pyro.sample("z", membership, infer={"enumerate": "parallel"})
             if batch is None:
@@ -153,7 +159,8 @@ class MixtureModel:
     @cached_property
     def space(self) -> Space:
         """The parameters, under the names of their sites."""
-        shapes, supports = {}, {}
+        shapes: dict[str, tuple[int, ...]] = {SHARES: (self.n_components,)}
+        supports: dict[str, Constraint] = {SHARES: constraints.simplex}
         for part in self.parts:
             batch_shape = part.batch_shape(self.n_components)
             for name, prior in part.priors.items():
@@ -164,14 +171,16 @@ class MixtureModel:
     @cached_property
     def n_parameters(self) -> int:
         """How many of them are free."""
-        sizes = (np.prod(part.batch_shape(self.n_components)) for part in self.parts)
-        widths = (part.unconstrained.width for part in self.parts)
-        return sum(int(size) * width for size, width in zip(sizes, widths, strict=True))
+        return self.membership.n_parameters + self.n_components * self._n_of_families
 
     @property
     def n_parameters_of_component(self) -> int:
         """How many one more component would add."""
-        return 1 + sum(family.n_columns * family.unconstrained.width for family in self.families)
+        return self.membership.n_features + self._n_of_families
+
+    @property
+    def _n_of_families(self) -> int:
+        return sum(family.n_columns * family.unconstrained.width for family in self.families)
 
     @cached_property
     def has_density(self) -> bool:
@@ -182,6 +191,24 @@ class MixtureModel:
         """Each component's share of the rows [..., K]."""
         return self.membership.shares(**self.membership.own(parameters))
 
+    def with_shares(self, parameters: Parameters, shares: Tensor) -> Parameters:
+        """The parameters with these shares [..., K]. Covariates that they lack have no effect."""
+        membership = self.membership
+        own = membership.with_shares(shares, membership.own(parameters))
+        return {**parameters, **membership.qualified(own)}
+
+    @property
+    def logit(self) -> Logit | None:
+        """The membership, if it has covariates."""
+        return self.membership if isinstance(self.membership, Logit) else None
+
+    @property
+    def without_covariates(self) -> "MixtureModel":
+        """The same clusters, with weights that hold for all rows."""
+        if self.logit is None:
+            return self
+        return MixtureModel(self.families, self.n_components, fast=self.fast)
+
     def project(self, parameters: Parameters) -> Parameters:
         membership = self.membership
         found = membership.qualified(membership.project(**membership.own(parameters)))
@@ -190,14 +217,16 @@ class MixtureModel:
         return found
 
     def with_components(self, n_components: int) -> Self:
-        membership = type(self.membership)(n_components, self.membership.given, self.device)
+        membership = self.membership.like(n_components, self.device)
         return type(self)(self.families, n_components, membership, self.fast)
 
     def to(self, device: torch.device | None = None, fast: bool | None = None) -> Self:
         """The same model on another device, or with the other way to its likelihood."""
         device, fast = device or self.device, self.fast if fast is None else fast
         families = [family.to(device) for family in self.families]
-        membership = self.membership if device == self.device else self.membership.to(device)
+        membership = self.membership
+        if device != self.device:
+            membership = membership.like(self.n_components, device)
         return type(self)(families, self.n_components, membership, fast)
 
 

@@ -28,6 +28,7 @@ class Statistics(NamedTuple):
 
     sums: Tensor  # of T(x) [..., K, F]
     n_observed: Tensor  # of the cells that are not missing [..., K, D]
+    normalizer: Tensor | None = None  # of a membership that has covariates [..., K, width]
 
 
 class Part(ABC):

@@ -4,7 +4,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from mixzoo.data.table import Table
 from mixzoo.models.batch import Batch
+from mixzoo.models.feature_map import FeatureMap
+from mixzoo.models.membership.base import SHARES
 from mixzoo.models.spaces import Parameters
 
 PILOT_ROWS = 256
@@ -14,15 +17,17 @@ _TRIES = 6  # seed rows that a greedy start chooses among
 class Seeder:
     """Each component starts as a blend of one seed row and a random average of the pilot rows."""
 
-    def __init__(self, pilot: Batch) -> None:
-        self.pilot, self.size = pilot, len(pilot)
+    def __init__(self, feature_map: FeatureMap, rows: Table) -> None:
+        self.membership, plain = feature_map.membership, feature_map.without_covariates
+        self.pilot = pilot = Batch(FeatureMap(plain.membership, plain.families, [rows]), rows)
+        self.size = len(rows)
         # distance[s, n]: how much worse row n fits a component seeded by row s than its own.
         blends = 0.5 * np.eye(self.size) + 0.5 / self.size
         scores = pilot.log_joint(self._fit(blends[:, None]))[:, 0].cpu().numpy()
         self.distance = np.maximum(scores.max(axis=0) - scores, 0) + 1e-12
 
     def draw(self, n_starts: int, n_components: int, rng: np.random.Generator) -> Parameters:
-        """Parameters for S starts."""
+        """Parameters for S starts. Covariates have no effect in them."""
         starts, shape = np.arange(n_starts), (n_starts, n_components)
         # Unequal averages keep components apart even when their seeds are the same row.
         blends = rng.exponential(size=(*shape, self.size)) ** 2
@@ -45,7 +50,8 @@ class Seeder:
             kept = after.sum(axis=-1).argmin(axis=1) * (starts % 2 == 0) * ~uneven * (component > 0)
             blends[starts, component, tried[starts, kept]] += pull[:, component]
             nearest = after[starts, kept]
-        return self._fit(blends * weights[..., None])
+        starts_at = self._fit(blends * weights[..., None])
+        return {**starts_at, **self.membership.with_shares(starts_at[SHARES])}
 
     def _fit(self, blends: NDArray[np.float64]) -> Parameters:
         weights = torch.from_numpy(blends).to(self.pilot.feature_map.device)

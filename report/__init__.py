@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from mixzoo.report.amounts import animate, plot_histogram
     from mixzoo.report.convergence import plot_convergence, plot_gradient_norms
     from mixzoo.report.diagnostics import plot_comparison, plot_predictive, plot_selection
+    from mixzoo.report.effects import plot_membership, plot_odds_ratios, plot_outcomes
     from mixzoo.report.images import plot_mean_images, plot_sample_images, plot_typical_images
     from mixzoo.report.profiles import plot_profiles
 
@@ -17,6 +18,9 @@ __all__ = [
     "plot_gradient_norms",
     "plot_histogram",
     "plot_mean_images",
+    "plot_membership",
+    "plot_odds_ratios",
+    "plot_outcomes",
     "plot_predictive",
     "plot_profiles",
     "plot_sample_images",
@@ -27,7 +31,8 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that writing a table doesn't wait for matplotlib."""
-    for home in ("amounts", "convergence", "diagnostics", "images", "profiles") * (name in __all__):
+    homes = "amounts", "convergence", "diagnostics", "effects", "images", "profiles"
+    for home in homes * (name in __all__):
         if hasattr(module := import_module(f"mixzoo.report.{home}"), name):
             return getattr(module, name)
     raise AttributeError(f"module 'mixzoo.report' has no attribute {name!r}")

@@ -1,6 +1,6 @@
 """Draw the figures that suit a run, each to its own file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,12 +9,12 @@ from matplotlib.axes import Axes
 from PIL import Image
 
 from mixzoo.analysis.marginals import has_values, most_telling
-from mixzoo.report import amounts, convergence, diagnostics, images, profiles
+from mixzoo.report import amounts, convergence, diagnostics, effects, images, profiles
 from mixzoo.report.run import Run
 from mixzoo.report.style import OwnFigure
 
 DPI = 144
-_MOST_HISTOGRAMS = 4
+_MOST_HISTOGRAMS, _MOST_VARIABLES = 4, 12
 
 
 @dataclass(frozen=True)
@@ -67,10 +67,12 @@ def write_figures(folder: Path, run: Run) -> list[FigureFile]:
             amounts.animate(fit, column=names[0]).save(folder / "animation.gif")
             keep("steps", folder / "animation.gif", f"{fit.method.upper()}, step by step.", 100)
 
+    for figure in _effect_figures(run):
+        draw(*figure)
     if len(run.sweep.table) > 1:
         caption = "Each criterion for each number of clusters. The band marks the one selected."
         draw("selection", "selection", partial(diagnostics.plot_selection, run.sweep), caption)
-    if len(run.checks.predictive):
+    if fit.design_df is None and len(run.checks.predictive):
         caption = (
             "Dots are the real data, and the band holds 95% of the data sets drawn from the model. "
             f"The most surprising of {len(run.checks.predictive)} statistics come first."
@@ -103,3 +105,28 @@ def write_figures(folder: Path, run: Run) -> list[FigureFile]:
                 "steps", "svi_gradient_norms", plot, "The size of each parameter's gradient in SVI."
             )
     return written
+
+
+def _effect_figures(run: Run) -> Iterator[tuple[str, str, Callable[[Axes], Axes], str]]:
+    def shown(names: list[str]) -> Iterator[tuple[int, str, str]]:
+        """The first of these, each with what its caption adds."""
+        rest = f" Only the first {_MOST_VARIABLES} of {len(names)} are drawn."
+        for index, name in enumerate(names[:_MOST_VARIABLES]):
+            yield index, name, rest * (index + 1 == _MOST_VARIABLES < len(names))
+
+    for own in run.effects:
+        caption = "Right of 1, the term makes that cluster likelier than cluster 0."
+        if own.coefficients["term"].nunique() - 1 > effects.MOST_LINES:
+            caption += f" These are the {effects.MOST_LINES} clearest terms."
+        plot = partial(effects.plot_odds_ratios, own.coefficients)
+        yield own.section, f"{own.section}_odds_ratios", plot, caption
+        names = [] if own.membership is None else list(own.membership["covariate"].unique())
+        for index, name, rest in shown(names):
+            others = ", with the other covariates as they are" * (len(names) > 1)
+            plot = partial(effects.plot_membership, own.membership, covariate=name)
+            caption = f"Each cluster's chance at each value of {name}{others}.{rest}"
+            yield own.section, f"{own.section}_membership_{index}", plot, caption
+    if run.relations is not None:
+        for index, name, rest in shown(list(run.relations.outcomes["outcome"].unique())):
+            plot = partial(effects.plot_outcomes, run.relations, outcome=name)
+            yield "outcomes", f"outcome_{index}", plot, f"{name} in each cluster.{rest}"

@@ -14,7 +14,7 @@ from mixzoo.analysis.agreement import Comparison
 from mixzoo.analysis.criteria import fit_statistics, information_criteria, separation
 from mixzoo.data.errors import merged
 from mixzoo.inference.result import Fit
-from mixzoo.report import reading, tables
+from mixzoo.report import effect_tables, reading, tables
 from mixzoo.report.figure_files import write_figures
 from mixzoo.report.run import Run
 from mixzoo.report.style import cluster_colours, japanese_font
@@ -43,7 +43,8 @@ def write_report(folder: Path, run: Run) -> None:
     fit = run.fit
     most_rows = 0 if fit.schema.image_shape else _MOST_CELLS // fit.n_components
     weights = tables.weights_table(run)
-    weights["rows assigned"] = [f"{size:,.0f}" for size in separation(fit).sizes]
+    assigned = "rows assigned" if fit.design_df is None else "rows assigned, weighted"
+    weights[assigned] = [f"{size:,.0f}" for size in separation(fit).sizes]
     classification = run.checks.classification.iloc[: fit.n_clusters, : fit.n_clusters]
     context: dict[str, Any] = {
         "run": run,
@@ -52,6 +53,7 @@ def write_report(folder: Path, run: Run) -> None:
         "figures": write_figures(folder / "figures", run),
         "colours": [to_hex(colour) for colour in cluster_colours(fit.n_components)],
         "families": reading.families_in_words(fit.schema),
+        "inputs": reading.inputs_in_words(run.plan),
         "missing": reading.gaps_in_words(run.plan),
         "notes": merged(run.plan.remarks, width=300),
         "columns": None if fit.schema.image_shape else reading.plan_table(run.plan)[:_MOST_COLUMNS],
@@ -78,6 +80,7 @@ def write_report(folder: Path, run: Run) -> None:
     if run.residuals is not None and len(run.residuals):
         top = run.residuals[:8]
         context["residuals"] = top.assign(residual=[f"{value:.2f}" for value in top.residual])
+    context |= _explanations(run)
     context["pairs"] = [_pair(own) for own in run.comparisons]
     context["side_by_side"] = tables.side_by_side(run) if run.comparisons else None
     template = _templates().get_template("report.html")
@@ -85,6 +88,22 @@ def write_report(folder: Path, run: Run) -> None:
     if glyphs := {ord(letter) for letter in set(page) if ord(letter) >= _CJK_FROM}:
         page = template.render(context, font=_font_for(glyphs))
     (folder / "report.html").write_text(page, encoding="utf-8")
+
+
+def _explanations(run: Run) -> dict[str, Any]:
+    tests, invariance = {own.section: own.tests for own in run.effects}, run.invariance
+    if run.relations is not None:
+        tests["outcomes"] = run.relations.tests[run.relations.tests["role"] == "outcome"]
+    return {
+        "effects": {own.section: own for own in effect_tables.effect_tables(run)},
+        "wald_tests": {section: effect_tables.wald_table(own) for section, own in tests.items()},
+        "invariance": invariance
+        and {
+            "verdict": effect_tables.invariance_in_words(invariance),
+            "table": effect_tables.invariance_table(invariance),
+            "differing": effect_tables.differing_items(invariance),
+        },
+    }
 
 
 def summary_html(fit: Fit | None, title: str) -> str:

@@ -28,6 +28,19 @@ def families_in_words(schema: Schema) -> list[str]:
     return [f"{family}: {listing(own, 30)}" for family, own in names.items()]
 
 
+def inputs_in_words(plan: Plan) -> list[str]:
+    """The columns that are no items, but that the run uses."""
+    titles = {"covariate": "Covariates", "group": "Group", "outcome": "Outcomes"}
+    titles |= {"weight": "Sampling weight", "strata": "Strata", "psu": "Sampling units"}
+    names: dict[str, list[str]] = {}
+    for entry in plan.entries:
+        read = f" ({counted(len(entry.levels), 'level') if entry.levels else 'an amount'})"
+        names.setdefault(entry.role, []).append(repr(entry.name) + read * bool(entry.read_as))
+    return [
+        f"{title}: {first_few(names[role], 30)}." for role, title in titles.items() if role in names
+    ]
+
+
 def gaps_in_words(plan: Plan) -> str:
     """The items with missing cells, worst first. Empty if there are none."""
     items = [entry for entry in plan.entries if entry.columns and entry.n_missing]
@@ -39,7 +52,8 @@ def gaps_in_words(plan: Plan) -> str:
 def short_plan(plan: Plan) -> str:
     """What ``train`` prints before it fits."""
     notes = merged(plan.remarks)
-    lines = [*families_in_words(plan.schema), gaps_in_words(plan), *notes[:_MOST_NOTES]]
+    lines = [*families_in_words(plan.schema), *inputs_in_words(plan), gaps_in_words(plan)]
+    lines += notes[:_MOST_NOTES]
     if len(notes) > _MOST_NOTES:
         lines.append(f"{len(notes) - _MOST_NOTES} more notes are in summary.json and the report.")
     first = f"Read {counted(plan.n_rows, 'row')} of {counted(len(plan.schema.columns), 'column')}."
@@ -65,12 +79,13 @@ def plan_table(plan: Plan) -> pd.DataFrame:
 
 
 def _levels_in_words(entry: Entry) -> str:
-    if entry.columns and (span := entry.columns[0].span) is not None:
+    column = entry.columns[0] if entry.columns else entry.read_as
+    if column and (span := column.span) is not None:
         return f"{span[0]:g} to {span[1]:g}"
     levels = [_cut(level, 30) for level in entry.levels]
     if len(levels) > 11:
         return f"{', '.join(levels[:3])} ... {levels[-1]} ({len(levels):,} in all)"
-    return (" < " if entry.columns and entry.columns[0].ordered else ", ").join(levels)
+    return (" < " if column and column.ordered else ", ").join(levels)
 
 
 def full_plan(plan: Plan) -> str:

@@ -76,9 +76,9 @@ def canvas(ax: Axes | None, height: float, width: float = WIDTH) -> Axes:
     return ax
 
 
-def add_legend(ax: Axes) -> None:
+def add_legend(ax: Axes, beside: bool = False) -> None:
     """Inside the axes if it is short, so that a narrow page has room for the plot."""
-    if len(ax.get_legend_handles_labels()[1]) <= 7:
+    if len(ax.get_legend_handles_labels()[1]) <= 7 and not beside:
         ax.legend(fontsize=9, edgecolor="none", framealpha=0.7)
     else:
         ax.legend(fontsize=8, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))

@@ -10,7 +10,8 @@ from mixzoo.analysis.agreement import Comparison
 from mixzoo.analysis.checks import Goodness
 from mixzoo.analysis.criteria import fit_statistics
 from mixzoo.analysis.selection import Sweep
-from mixzoo.inference.result import SHARES, Fit
+from mixzoo.inference.result import Fit
+from mixzoo.models.membership.base import SHARES
 from mixzoo.report.run import Run
 
 TITLES = {

@@ -28,7 +28,7 @@ class Choice(NamedTuple):
 
 def choose_family(summary: ColumnSummary, rounded: bool) -> Choice:
     """``rounded`` says that the user has counts with fractions."""
-    declared, n_levels = summary.declared, summary.n_levels
+    n_levels = summary.n_levels
     with_units = summary.matching(spelling.UNIT).any()
     few = n_levels <= MAX_SCALE_LEVELS
     discrete = (summary.whole and not with_units) or (
@@ -36,12 +36,8 @@ def choose_family(summary: ColumnSummary, rounded: bool) -> Choice:
     )
     if few and discrete and (n_levels == 2 or yes_or_no(set(summary.answers))):
         return Choice("bernoulli", "two answers" if n_levels == 2 else "yes or no")
-    if not summary.mostly_numbers:
-        return Choice("categorical", "answers in words")
-    if declared.order or (declared.is_category and n_levels <= MAX_LEVELS):
-        return Choice("categorical", "stored as categories")
-    if declared.labels and summary.share(np.isin(summary.keys, list(declared.labels))) > 0.9:
-        return Choice("categorical", "labelled codes")
+    if why := stated_levels(summary):
+        return Choice("categorical", why)
     if with_units and not (few and discrete):
         return Choice("gaussian", "money or percentages")
     if few and discrete and (with_units or not _few_counts(summary)):
@@ -57,6 +53,18 @@ def choose_family(summary: ColumnSummary, rounded: bool) -> Choice:
     if summary.dispersion > 1.5:
         return Choice("negative_binomial", "counts that vary more than a Poisson's")
     return Choice("poisson", "counts")
+
+
+def stated_levels(summary: ColumnSummary) -> str | None:
+    """What shows beyond doubt that the column's values are levels, if anything does."""
+    declared = summary.declared
+    if not summary.mostly_numbers:
+        return "answers in words"
+    if declared.order or (declared.is_category and summary.n_levels <= MAX_LEVELS):
+        return "stored as categories"
+    if declared.labels and summary.share(np.isin(summary.keys, list(declared.labels))) > 0.9:
+        return "labelled codes"
+    return None
 
 
 def _few_counts(summary: ColumnSummary) -> bool:

@@ -5,11 +5,24 @@ from typing import Any, Literal
 
 import pandas as pd
 
+from mixzoo.data.covariates import Covariates
 from mixzoo.data.errors import Note, merged
 from mixzoo.data.schema import Schema
 from mixzoo.data.table import Column
 
-Role = Literal["item", "id", "label", "frequency", "left out"]
+Role = Literal[
+    "item",
+    "id",
+    "label",
+    "frequency",
+    "covariate",
+    "group",
+    "outcome",
+    "weight",
+    "strata",
+    "psu",
+    "left out",
+]
 
 
 @dataclass(frozen=True)
@@ -22,6 +35,7 @@ class Entry:
     n_missing: int | None = None  # None for a column that was not read
     columns: tuple[Column, ...] = ()  # what is modelled: one, or one for each option
     question: str = ""
+    read_as: Column | None = None  # a covariate, a group or an outcome
 
     @property
     def family(self) -> str | None:
@@ -32,7 +46,25 @@ class Entry:
         """An item's answers in order, or the options of a multi-select."""
         if self.columns and self.columns[0].multi_select:
             return [str(column.tick) for column in self.columns]
-        return list(self.columns[0].levels) if self.columns else []
+        column = self.columns[0] if self.columns else self.read_as
+        return list(column.levels) if column else []
+
+
+@dataclass(frozen=True)
+class Related:
+    """What the clusters are related to after the fit."""
+
+    covariates: Covariates | None = None
+    outcomes: tuple[Column, ...] = ()
+
+    @property
+    def columns(self) -> list[Column]:
+        return list(
+            dict.fromkeys([*(self.covariates.columns if self.covariates else ()), *self.outcomes])
+        )
+
+    def __bool__(self) -> bool:
+        return bool(self.columns)
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,6 +73,7 @@ class Plan:
     entries: tuple[Entry, ...]
     n_rows: int
     remarks: tuple[Note, ...]
+    related: Related = Related()
 
     @property
     def notes(self) -> list[str]:

@@ -4,23 +4,24 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mixzoo.data.cells import is_numeric
 from mixzoo.data.detect import items, roles, ticks
+from mixzoo.data.detect.families import Choice
+from mixzoo.data.detect.inputs import family_of_input
 from mixzoo.data.detect.missing import may_end_in_a_code, missing_values
 from mixzoo.data.detect.plan import Entry
 from mixzoo.data.detect.requests import Requests
 from mixzoo.data.detect.summary import ColumnSummary
 from mixzoo.data.errors import InputError, Note
 from mixzoo.data.options import DataOptions
-from mixzoo.data.sheet import Sheet
+from mixzoo.data.sheet import Sheet, Weighted
 from mixzoo.data.table import Column
 
-Weighted = tuple[Sheet, NDArray[np.float64] | None]
 _TO_MODEL = "To model one, list it in data.columns."
+_TO_APPLY_DESIGN = "To allow for it, set data.strata or data.psu."
 _TO_WEIGH = (
-    "Survey weights are not applied; if it counts rows, set data.frequency. "
+    "To apply it, set data.weight or, if it counts rows, data.frequency. "
     "To model it, list it in data.columns."
 )
 
@@ -39,9 +40,10 @@ class Planner:
     def entries(self, count_all: bool) -> dict[str, Entry]:
         """One for each column of the input. ``count_all`` counts what is missing in each."""
         entries = self._settled_by_name()
-        skipped = list(entries) if count_all else []
+        skipped = [name for name in entries if count_all and name not in self.asked.inputs]
+        entries |= self.inputs()
         rest = [name for name in self.asked.candidates if name not in entries]
-        entries |= self._zeros_and_ones(rest) or self._plain_amounts(rest)
+        entries |= self._zeros_and_ones(rest) or self._plain_amounts(self._named_amounts(rest))
         rest = [name for name in rest if name not in entries]
         summaries = self._summaries(rest, also=skipped)
         entries |= self._settled_by_values([summaries[name] for name in rest])
@@ -50,6 +52,42 @@ class Planner:
         for name in self.first.declarations.keys() & entries.keys():
             entries[name] = replace(entries[name], question=self.first.declared(name).question)
         return {name: entries[name] for name in self.first.names}
+
+    def inputs(self) -> dict[str, Entry]:
+        """One for each covariate and outcome, and for the group."""
+        asked, first = self.asked, self.first
+        plain = [name for name in asked.inputs if self._has_fractions(name)]
+        entries = self._plain_amounts(dict.fromkeys(plain, "gaussian"))
+        entries = {name: replace(entry, why="amounts") for name, entry in entries.items()}
+        rest = [name for name in asked.inputs if name not in entries]
+        for name, summary in self._summaries(rest, also=[]).items():
+            if name not in asked.with_own_codes:
+                summary = summary.with_codes(missing_values(summary, False))
+            if not summary.n_filled:
+                raise InputError(f"the {asked.inputs[name]} {name!r} is empty; leave it out")
+            choice = self._asked_of_input(name) or family_of_input(summary, name in asked.outcomes)
+            maker = items.ItemMaker(summary, choice.family, asked.kinds, self.notes)
+            entries[name] = replace(maker.item(asked.levels.get(name), False), why=choice.why)
+        return {
+            name: replace(own, role=asked.inputs[name], columns=(), read_as=own.columns[0])
+            for name in first.names
+            if (own := entries.get(name))
+        }
+
+    def _asked_of_input(self, name: str) -> Choice | None:
+        asked = self.asked
+        if name == asked.group or name in asked.levels:
+            return Choice("categorical", "data.group" if name == asked.group else "data.levels")
+        if name in asked.singled_out and (kind := asked.kind(name)):
+            has_levels = kind in ("binary", "choice")
+            return Choice("categorical" if has_levels else "gaussian", items.NAMED_FAMILY)
+        return None
+
+    def _has_fractions(self, name: str) -> bool:
+        """Whether its first rows show that a column holds amounts."""
+        head = self.first.frame[name].iloc[:100]
+        described = self._asked_of_input(name) or self.first.declared(name).labels
+        return head.dtype.kind == "f" and not described and bool((head % 1 > 0).any())
 
     def _settled_by_name(self) -> dict[str, Entry]:
         asked, entries = self.asked, dict[str, Entry]()
@@ -69,7 +107,8 @@ class Planner:
         return entries
 
     def _left_out(self, name: str, reason: str, n_missing: int | None = None) -> Entry:
-        way_out = {roles.EMPTY: "", roles.WEIGHT: _TO_WEIGH}.get(reason, _TO_MODEL)
+        ways_out = {roles.EMPTY: "", roles.WEIGHT: _TO_WEIGH, roles.DESIGN: _TO_APPLY_DESIGN}
+        way_out = ways_out.get(reason, _TO_MODEL)
         self.notes.append(Note(f"Left out as {reason}", repr(name), way_out))
         return Entry(name, "left out", reason, n_missing)
 
@@ -102,16 +141,22 @@ class Planner:
             entries[name] = Entry(name, "item", "two answers", 0, (column,))
         return entries
 
-    def _plain_amounts(self, names: list[str]) -> dict[str, Entry]:
-        """Numbers under the user's family need no summary, unless they end in a missing code."""
-        asked, dtypes = self.asked, dict(self.first.frame.dtypes.items())
+    def _named_amounts(self, names: list[str]) -> dict[str, str]:
+        """The user's family for each of these columns that it makes an amount."""
+        asked = self.asked
+        return {
+            name: asked.families[name]
+            for name in names
+            if name in asked.insisted and asked.kind(name) in ("count", "real")
+        }
+
+    def _plain_amounts(self, families: dict[str, str]) -> dict[str, Entry]:
+        """Numbers of a known family need no summary, unless they end in a missing code."""
+        asked, dtypes = self.asked, dict(self.first.frame.dtypes.items()) if families else {}
         names = [
             name
-            for name in names
-            if name in asked.insisted
-            and asked.kind(name) in ("count", "real")
-            and is_numeric(dtypes[name])
-            and not self.first.missing_numbers(name)
+            for name in families
+            if is_numeric(dtypes[name]) and not self.first.missing_numbers(name)
         ]
         (low, high), n_missing = np.full((2, len(names)), np.nan), np.zeros(len(names))
         for sheet, frequency in self._each_sheet() if names else ():
@@ -125,7 +170,7 @@ class Planner:
         for name, *span, n_absent in zip(
             names, low.tolist(), high.tolist(), n_missing, strict=True
         ):
-            family = asked.families[name]
+            family = families[name]
             if not may_end_in_a_code(span[0], span[1], asked.kinds[family] == "count"):
                 question = self.first.declared(name).question
                 column = Column(

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from mixzoo.data.detect.plan import Role
-from mixzoo.data.errors import InputError, listing, suggestion
+from mixzoo.data.errors import InputError, suggestion
+from mixzoo.data.formulas import terms_of
 from mixzoo.data.options import DataOptions
 from mixzoo.data.sheet import Sheet
 from mixzoo.data.table import Kind
@@ -20,12 +21,18 @@ class Requests:
         self.kinds = kinds
         for name in options.described:
             first.find(name)
-        roles: dict[Role, str | None] = {
-            "id": options.id,
-            "label": options.label,
-            "frequency": options.frequency,
-        }
-        self.reserved = {first.find(name): role for role, name in roles.items() if name is not None}
+        self.group = None if options.group is None else first.find(options.group)
+        self.terms = terms_of([*filter(None, [self.group]), *options.covariates], first)
+        self.three_step_terms = terms_of(options.three_step_covariates, first)
+        self.outcomes = list(dict.fromkeys(map(first.find, options.outcomes)))
+        # The columns that are no items, but are read as those are.
+        self.inputs: dict[str, Role] = dict.fromkeys(self.outcomes, "outcome")
+        self.inputs |= {n: "covariate" for term in self.terms + self.three_step_terms for n in term}
+        self.inputs |= {} if self.group is None else {self.group: "group"}
+        roles: tuple[Role, ...] = ("id", "label", "frequency", "weight", "strata", "psu")
+        named = {role: getattr(options, role) for role in roles}
+        self.reserved = {first.find(name): role for role, name in named.items() if name is not None}
+        self.reserved |= self.inputs
         listed = list(dict.fromkeys(map(first.find, options.columns or ())))
         self.candidates = listed or [name for name in first.names if name not in self.reserved]
 
@@ -40,10 +47,10 @@ class Requests:
             )
         self.families = {name: chosen for name, chosen in families.items() if chosen != "auto"}
         self.singled_out = set(families if isinstance(family, Mapping) else ())
-        if both := self.reserved.keys() & set(listed):
-            raise InputError(
-                f"{listing(both)} can't be both an item and the id, label or frequency"
-            )
+        for name in filter(self.reserved.__contains__, listed):
+            role = self.reserved[name]
+            article = {"covariate": "a", "outcome": "an"}.get(role, "the")
+            raise InputError(f"{name!r} can't be both an item and {article} {role}")
 
         self.levels = first.by_column(options.levels)
         self.separators = first.by_column(options.multi_select or {})

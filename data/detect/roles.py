@@ -12,6 +12,7 @@ from mixzoo.data.detect.summary import MAX_LEVELS, ColumnSummary
 from mixzoo.data.sheet import Sheet
 
 EMPTY, WEIGHT, IDENTIFIER, FREE_TEXT = "empty", "a weight", "an identifier", "free text or names"
+DESIGN = "part of the sampling design"
 _ROW_NAMES = re.compile(r"unnamed: ?\d+(\.\d+)?|row[ ._]?names?|\.\.\.\d+|__index_level_\d+__")
 _ID = re.compile(
     r"(^| )(id|uuid|key|serial|row)$|^(row )?index$|^(id|no|nr|#)([^a-z]*$)|^id |番号$|^level 0$"
@@ -72,7 +73,7 @@ def left_out_by_name(sheet: Sheet) -> dict[str, str]:
         elif name.startswith(UNNAMED):
             reasons[name] = "unnamed"
         elif _DESIGN.fullmatch(words_of(name)):
-            reasons[name] = "part of the sampling design"
+            reasons[name] = DESIGN
     return reasons
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from mixzoo.guides.mean_field import MeanField
 from mixzoo.inference.execution.workers import Workers
 from mixzoo.models.batch import Batch
+from mixzoo.models.part import Natural
 
 
 class ChunkedELBO(TraceEnum_ELBO):
@@ -25,7 +26,8 @@ class ChunkedELBO(TraceEnum_ELBO):
     def __init__(self, mean_field: MeanField, workers: Workers) -> None:
         super().__init__(max_plate_nesting=1)  # type: ignore[no-untyped-call]
         self.mean_field, self.workers = mean_field, workers
-        shape = mean_field.model.n_components, mean_field.feature_map.n_features
+        size = mean_field.model.n_components
+        shape = size, mean_field.feature_map.n_statistics(size)
         self.statistics = torch.zeros(shape, dtype=torch.float64, device=mean_field.model.device)
         self.entropy = self.statistics.new_zeros(())
 
@@ -40,6 +42,7 @@ class ChunkedELBO(TraceEnum_ELBO):
         loss, entropy = torch.zeros_like(self.entropy), torch.zeros_like(self.entropy)
         statistics = torch.zeros_like(self.statistics)
         leaves = [pyro.param(name).unconstrained() for name in self.mean_field.space.shapes]  # type: ignore[attr-defined]
+        n_features = self.mean_field.feature_map.n_features
         for batch in chunks:
             share = len(batch) / size
             with _RowSites(batch) as sites:
@@ -47,7 +50,10 @@ class ChunkedELBO(TraceEnum_ELBO):
             sites.coefficients.retain_grad()
             part.backward()
             assert sites.coefficients.grad is not None
-            statistics -= sites.coefficients.grad
+            statistics[:, :n_features] -= sites.coefficients.grad
+            if batch.covariates is not None:
+                scale = (batch.population or len(batch)) / size
+                statistics[:, n_features:] += scale * batch.normalizer(self._of_z()).packed()[0]
             entropy += share * sites.entropy
             loss += part.detach()
         # A Dirichlet over one level is a constant, and torch gives it the gradient NaN.
@@ -58,6 +64,12 @@ class ChunkedELBO(TraceEnum_ELBO):
         for leaf, gradient in zip(leaves, gradients, strict=True):
             leaf.grad = gradient
         return float(loss)
+
+    def _of_z(self) -> Natural:
+        """The membership's natural parameters under the guide, as a batch of one."""
+        current = {name: pyro.param(name).detach()[None] for name in self.mean_field.space.shapes}
+        guide, own = self.mean_field.by_part(current)[0]
+        return guide.expected_natural(**own)
 
 
 class _RowSites(Messenger):

@@ -31,8 +31,11 @@ class EM:
         coefficients = self.coefficients(state)
         counts = None if self.counts is None else self.counts[starts]
         log_likelihood, statistics = self.data.e_step(coefficients, self.dtype, counts)
-        q = (coefficients * statistics).sum((1, 2)) + self.data.log_base
-        return Step(log_likelihood, self.data.feature_map.maximize(statistics, state), {"q": q})
+        feature_map, membership = self.data.feature_map, self.model.membership
+        q = feature_map.expected_log_joint(coefficients, statistics) + self.data.log_base
+        objective = log_likelihood - membership.penalty(**membership.own(state))
+        diagnostics = {"log_likelihood": log_likelihood, "q": q}
+        return Step(objective, feature_map.maximize(statistics, state), diagnostics)
 
     def estimate(self, state: Parameters) -> Parameters:
         return state

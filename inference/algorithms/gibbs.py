@@ -12,8 +12,10 @@ from torch import Tensor
 from mixzoo.guides.base import ConjugateGuide
 from mixzoo.guides.mean_field import MeanField
 from mixzoo.inference import thresholds
+from mixzoo.inference.algorithms.langevin import Langevin
 from mixzoo.inference.algorithms.metropolis import Metropolis
 from mixzoo.inference.execution.dataset import Dataset
+from mixzoo.models.membership.logit import Logit
 from mixzoo.models.spaces import Parameters, stacked
 
 
@@ -30,18 +32,24 @@ class Gibbs:
     ) -> None:
         self.data, self.parts, feature_map = data, mean_field.model.parts, data.feature_map
         self.dtype = data.precision_for(n_chains * mean_field.model.n_components)
+        if feature_map.logit:  # its moves are accepted on small differences of large sums
+            self.dtype = torch.float64
         # Each worker draws for its own rows, and all draw the same parameters.
         self.row_generator = torch.Generator(feature_map.device)
         statistics = data.e_step(feature_map.coefficients(stacked(estimate))).statistics
         # The posterior given those is inside every prior's support, where EM's estimate may not be.
         near = mean_field.estimate(mean_field.settled(statistics, stacked(estimate)))
         self.first = {name: own.expand(n_chains, *own.shape[1:]) for name, own in near.items()}
-        self.conditionals: list[ConjugateGuide[Any] | Metropolis] = [
-            guide
-            if isinstance(guide, ConjugateGuide)
-            else Metropolis(guide.part, guide.form, own, guide.part.own(near))
-            for guide, own in zip(mean_field.guides, feature_map.by_part(statistics), strict=True)
-        ]
+        self.conditionals: list[ConjugateGuide[Any] | Langevin | Metropolis] = []
+        for guide, own in zip(mean_field.guides, feature_map.by_part(statistics), strict=True):
+            if isinstance(guide, ConjugateGuide):
+                self.conditionals.append(guide)
+            elif isinstance(guide.part, Logit):
+                self.conditionals.append(Langevin(guide.part, data))
+            else:
+                self.conditionals.append(
+                    Metropolis(guide.part, guide.form, own, guide.part.own(near))
+                )
 
     def step(self, state: Parameters) -> Move:
         """Several sweeps, for neighbouring ones are too alike to be worth keeping."""

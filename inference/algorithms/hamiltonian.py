@@ -50,7 +50,7 @@ class Hamiltonian:
         gain = energy - (momentum.square().sum(1) / 2 - log_density)
         chance = gain.nan_to_num(-math.inf).clamp(max=0).exp() * self._is_valid(position)
         position = position.where((torch.rand_like(chance) < chance)[:, None], first)
-        return Stride(self._parameters(position), chance.mean())
+        return Stride({**state, **self._parameters(position)}, chance.mean())
 
     def _log_density(self, position: Tensor) -> tuple[Tensor, Tensor]:
         """[C], and its gradient [C, U] in the units of the metric."""
@@ -62,7 +62,9 @@ class Hamiltonian:
             )
             coefficients = self.data.feature_map.coefficients(self._parameters(position))
             log_likelihood, statistics = self.data.e_step(coefficients.detach())
-            same_slope = (coefficients * statistics).sum((1, 2)) + log_prior
+            same_slope = log_prior + self.data.feature_map.expected_log_joint(
+                coefficients, statistics
+            )
             (slope,) = torch.autograd.grad(same_slope.sum(), position)
         return (log_likelihood + log_prior).detach(), slope.nan_to_num(0.0, 0.0, 0.0) @ self.root
 

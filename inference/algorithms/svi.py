@@ -31,7 +31,9 @@ class PyroSVI(CAVI):
         reseed(self.seed, self.space.device)
         loss = self.svi.step(self.data, self.data.patterns.n_patterns)
         # The loss is at a draw of the parameters. Their expectation gives the ELBO exactly.
-        expected = (self.elbo.statistics * mean_field.coefficients(own)).sum() + self.data.log_base
+        expected = self.data.log_base + self.data.feature_map.expected_log_joint(
+            mean_field.coefficients(own), self.elbo.statistics
+        )
         elbo = expected + self.elbo.entropy - mean_field.divergence(own)
         diagnostics = {"loss": elbo.new_full((), loss), **self.optimizer.gradient_norms}
         return Step(elbo[None], stacked(self.optimizer.latest), stacked(diagnostics))

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,8 +12,9 @@ from mixzoo.data.patterns import MEMORY, Patterns
 from mixzoo.data.table import Table
 from mixzoo.inference import thresholds
 from mixzoo.inference.execution.workers import ALONE, Workers
-from mixzoo.models.batch import Batch
+from mixzoo.models.batch import Batch, Expectation
 from mixzoo.models.feature_map import FeatureMap
+from mixzoo.models.part import Natural
 
 # By device, the most at a time: on a CPU the scores stay in cache, and on a GPU they fill the card.
 _ROWS = {"cpu": 1 << 16, "cuda": 1 << 20}
@@ -25,11 +25,6 @@ _FEWEST_SCORES = 32  # of one row; narrower products waste the vector units
 
 def chunk_rows(n_columns: int, n_components: int, device: torch.device) -> int:
     return max(1, min(_ROWS[device.type], _CELLS[device.type] // max(n_columns, 4 * n_components)))
-
-
-class Expectation(NamedTuple):
-    log_likelihood: Tensor  # [S]
-    statistics: Tensor  # [S, K, F]
 
 
 @dataclass(eq=False)
@@ -47,7 +42,9 @@ class Dataset:
 
     @cached_property
     def chunk_size(self) -> int:
-        return chunk_rows(self.feature_map.n_columns, self.max_components, self.feature_map.device)
+        own = self.feature_map  # a logit holds the products of its covariates
+        width = own.n_columns + own.membership.n_features**2 // 2
+        return chunk_rows(width, self.max_components, own.device)
 
     @property
     def n_cells(self) -> int:
@@ -63,7 +60,7 @@ class Dataset:
         for index, table in enumerate(self._shares(self.chunk_size)):
             kept = index < len(self._kept)
             batch = self._kept[index] if kept else Batch(self.feature_map, table, population)
-            room -= batch.features.nbytes + table.nbytes
+            room -= batch.nbytes
             if room >= 0 and not kept:
                 self._kept.append(batch)
             yield batch
@@ -90,9 +87,17 @@ class Dataset:
             totals = (value, sums) if totals is None else (totals[0] + value, totals[1] + sums)
             passed += len(batch)
         if totals is None:  # a worker with no rows
-            totals = coefficients.new_zeros(len(narrow)), torch.zeros_like(coefficients)
+            shape = *narrow.shape[:2], self.feature_map.n_statistics(narrow.shape[1])
+            totals = coefficients.new_zeros(len(narrow)), coefficients.new_zeros(shape)
         values, statistics = self.workers.add_up(*totals)
         return Expectation(values + self.log_base if counts is None else values, statistics)
+
+    def normalizer(self, of_z: Natural) -> Tensor:
+        """What :meth:`e_step` adds up for a logit's normalizer, without the rest."""
+        n_chains, size = of_z.eta.shape[:2]
+        width = self.feature_map.n_statistics(size) - self.feature_map.n_features
+        nothing = of_z.eta.new_zeros(n_chains, size, width)
+        return self.workers.add_up(sum((own.normalizer(of_z).packed() for own in self), nothing))[0]
 
     @cached_property
     def log_base(self) -> float:
@@ -123,13 +128,15 @@ class Dataset:
         return replace(self, patterns=patterns, row_weight=self.patterns.n_rows / size)
 
     def as_batch(self, size: int) -> Batch:
-        """Every worker's rows or, past ``size`` patterns, a sample. Each counts as one real row."""
+        """Every worker's items or, past ``size`` patterns, a sample. Each counts as a real row."""
+        plain = self.feature_map.without_covariates
         if self.patterns.n_patterns > size:
-            return Batch(self.feature_map, self.patterns.sample(size))
-        if self.row_weight == 1 and [len(own) for own in self._kept] == [self.patterns.n_patterns]:
+            return Batch(plain, self.patterns.sample(size))
+        is_whole = [len(own) for own in self._kept] == [self.patterns.n_patterns]
+        if is_whole and self.row_weight == 1 and plain is self.feature_map:
             return self._kept[0]
         rows = self.patterns.head(size)
-        return Batch(self.feature_map, rows.with_frequency(rows.frequency / self.row_weight))
+        return Batch(plain, rows.with_frequency(rows.frequency / self.row_weight))
 
     def precision_for(self, n_scores: int) -> torch.dtype:
         """Single precision for a search with so many scores a row, but only where it pays."""
@@ -162,19 +169,13 @@ def _e_step(
     generator: Generator | None,
 ) -> tuple[Tensor, Tensor]:
     """One batch's share, ``n_starts`` at a time. ``counts`` are [S, 1, N]."""
-    if len(coefficients) > n_starts:
-        runs = (slice(first, first + n_starts) for first in range(0, len(coefficients), n_starts))
-        parts = [
-            _e_step(
-                batch, coefficients[r], None if counts is None else counts[r], n_starts, generator
-            )
-            for r in runs
-        ]
-        return torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts])
-    counts, membership = batch.counts if counts is None else counts, batch.feature_map.membership
-    if generator is None:
-        assigned, log_evidence = membership.responsibilities(batch.scores(coefficients), counts)
-    else:
-        responsibilities, log_evidence = membership.responsibilities(batch.scores(coefficients))
-        assigned = membership.drawn(responsibilities, counts, generator)
-    return (log_evidence * counts).sum((1, 2)), batch.sums(assigned).double()
+    if len(coefficients) <= n_starts:
+        return batch.expectation(
+            coefficients, batch.counts if counts is None else counts, generator
+        )
+    runs = (slice(first, first + n_starts) for first in range(0, len(coefficients), n_starts))
+    parts = [
+        _e_step(batch, coefficients[r], None if counts is None else counts[r], n_starts, generator)
+        for r in runs
+    ]
+    return torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts])

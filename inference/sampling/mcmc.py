@@ -7,20 +7,27 @@ import torch
 from torch import Tensor
 
 from mixzoo.data.errors import InputError
+from mixzoo.data.patterns import Patterns
 from mixzoo.guides.mean_field import MeanField
 from mixzoo.inference import thresholds
 from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.monitor import Monitor
-from mixzoo.inference.result import SHARES, Fit
+from mixzoo.inference.result import Fit
 from mixzoo.inference.sampling.chains import Goal, n_chains_for, sample
 from mixzoo.inference.search.labelling import by_falling_share, priors_differ
 from mixzoo.inference.settings import Settings
+from mixzoo.models.membership.base import SHARES
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.spaces import Parameters, stacked
 
 
-def check_sampling(model: MixtureModel, settings: Settings) -> None:
+def check_sampling(model: MixtureModel, patterns: Patterns, settings: Settings) -> None:
     """Refuse before the search what the sampler could not do after it."""
+    if patterns.design is not None:
+        raise InputError(
+            "mcmc draws from the exact posterior, and a sampling design gives only a "
+            "pseudo-likelihood, which has none; use em or svi, whose intervals follow the design"
+        )
     if model.n_parameters > thresholds.MOST_SAMPLED_PARAMETERS:
         raise InputError(
             f"mcmc is limited to {thresholds.MOST_SAMPLED_PARAMETERS:,} parameters, and the model "
@@ -75,6 +82,8 @@ def fit_mcmc(
         intervals=ordered(intervals_from(model, draws, parameters)),
         interval_ess=float(mixing.ess.min()),
         draws=ordered(draws),
+        covariance=None,
+        tables={},
         mixing=ordered(space.unflatten(torch.stack(list(mixing)))),
     )
 

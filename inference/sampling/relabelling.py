@@ -22,6 +22,7 @@ class Relabeller:
     def __init__(self, model: MixtureModel, data: Dataset, estimate: Parameters) -> None:
         self.feature_map = data.feature_map
         statistics = data.e_step(self.feature_map.coefficients(stacked(estimate))).statistics[0]
+        statistics = statistics[:, : self.feature_map.n_features]
         by_rank = torch.arange(len(statistics), 0, -1, device=model.device)[:, None]
         typical_row = statistics.sum(0) / data.patterns.n_rows
         self.statistics = statistics + _TIE * by_rank * typical_row  # [K, F]

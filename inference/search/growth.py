@@ -5,6 +5,7 @@ get one, and the spare ones are easy to tell: merging them away loses little lik
 
 All of it is done on expected sufficient statistics, which add up when components merge, so it
 serves any family. It only proposes starts, and the algorithm that runs from them is the judge.
+So it can leave covariates out.
 """
 
 import math

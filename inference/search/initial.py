@@ -9,6 +9,7 @@ from torch import Tensor
 
 from mixzoo.data.errors import InputError, suggestion
 from mixzoo.data.schema import Schema
+from mixzoo.models.membership.base import SHARES
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.spaces import Parameters
 
@@ -42,8 +43,8 @@ def with_given(
                 zip(family.columns, values.unbind(2), strict=True)
             )
     for name, values in given.items():
-        if name in membership.priors:
-            targets = [(membership.own(starts)[name], values)]
+        if name == SHARES:
+            targets = [(starts[SHARES], values)]
         elif name in of_columns:
             columns = [column.name for column in schema.columns if column.name in of_columns[name]]
             by_column = _by_column(values, name, columns)
@@ -53,7 +54,7 @@ def with_given(
                 )
             targets = [(of_columns[name][column], own) for column, own in by_column.items()]
         else:
-            known = [*membership.priors, *of_columns]
+            known = [SHARES, *of_columns]
             raise InputError(f"init has no {name!r}; {suggestion(name, known)}")
         for target, own in targets:
             target.copy_(membership.tensor(_numbers(own, name, target.shape[1:])))
@@ -63,7 +64,7 @@ def with_given(
     change = (model.space.flatten(projected) - model.space.flatten(starts)).abs()
     if not (change[:, model.space.bounds[1] == 1] < _ROUNDING).all():
         raise InputError("in init, the weights and each item's probabilities must add up to 1")
-    return projected
+    return {**projected, **membership.with_shares(projected[SHARES])}
 
 
 def _by_column(values: Any, name: str, columns: list[str]) -> dict[str, Any]:

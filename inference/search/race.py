@@ -56,7 +56,7 @@ class Race:
         self._dtype = torch.float64 if prescribed else dtype
         self.algorithm, self.searches = algorithm_in(self._dtype), not prescribed
         self.objectives: list[float] = []
-        fitting = thresholds.BATCH_NUMBERS // (size * starts.data.feature_map.n_features)
+        fitting = thresholds.BATCH_NUMBERS // (size * starts.data.feature_map.n_statistics(size))
         self._per_batch = max(1, min(thresholds.MOST_IN_BATCH, fitting))
 
     @property

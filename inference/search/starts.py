@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch.nn.functional import normalize
+from torch import Tensor
+from torch.nn.functional import normalize, pad
 
 from mixzoo.data.schema import Schema
 from mixzoo.inference import thresholds
@@ -15,8 +16,7 @@ from mixzoo.inference.execution.runtime import Stream, random_stream
 from mixzoo.inference.search.growth import Clusters, Grower, GrowthRows, agreed, growth_rows
 from mixzoo.inference.search.initial import given_for, with_given
 from mixzoo.inference.settings import Method, Settings
-from mixzoo.models.batch import Batch
-from mixzoo.models.feature_map import FeatureMap
+from mixzoo.models.membership.base import SHARES
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.part import EMPTY
 from mixzoo.models.seeding import PILOT_ROWS, Seeder
@@ -25,8 +25,15 @@ from mixzoo.models.spaces import Parameters, n_components_of, stacked
 
 def seeder_for(data: Dataset, seed: int) -> Seeder:
     """It serves any number of components."""
-    pilot, own = data.patterns.draw(PILOT_ROWS, random_stream(seed, Stream.PILOT)), data.feature_map
-    return Seeder(Batch(FeatureMap(own.membership, own.families, [pilot]), pilot))
+    pilot = data.patterns.draw(PILOT_ROWS, random_stream(seed, Stream.PILOT))
+    return Seeder(data.feature_map, pilot)
+
+
+def padded(model: MixtureModel, own: Parameters, order: Tensor, shares: Tensor) -> Parameters:
+    """The components in this order, then copies of the first. Those past ``shares`` are empty."""
+    order = torch.cat([order, order[:1].expand(model.n_components - len(order))])
+    shares = pad(shares, (0, model.n_components - len(shares)))
+    return model.with_shares({name: value[order] for name, value in own.items()}, shares)
 
 
 class Effort(NamedTuple):
@@ -92,7 +99,7 @@ class Starts:
     def inherited(self, parameters: Parameters) -> Parameters:
         """The start that a related fit gives."""
         if (size := n_components_of(parameters)) == self.model.n_components:
-            return stacked(parameters)
+            return stacked(self.model.with_shares(parameters, parameters[SHARES]))
         if size < self.model.n_components:
             return self.regrown(parameters)
         grower = self._grower()
@@ -136,12 +143,8 @@ class Starts:
         """With the largest component first, and with empty ones to make up the number."""
         clusters = grower.pruned(clusters) if self._leaves_empty else clusters
         order = clusters.n_rows.argsort(descending=True, stable=True)
-        order = torch.cat([order, order[:1].expand(self.model.n_components - clusters.size)])
         shares = clusters.n_rows[order] / grower.n_rows
-        shares[clusters.size :] = 0.0
-        membership = self.model.membership
-        start = {name: value[order] for name, value in clusters.parameters.items()}
-        start |= membership.qualified(membership.with_shares(shares))
+        start = padded(self.model, clusters.parameters, order, shares)
         return stacked(agreed(start, self.data))
 
     def _rng(self, stream: Stream) -> np.random.Generator:

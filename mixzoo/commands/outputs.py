@@ -8,18 +8,19 @@ from typing import Any
 import pandas as pd
 
 from mixzoo import __version__, saved
-from mixzoo.analysis import intervals
-from mixzoo.analysis.checks import Checks
+from mixzoo.analysis.checks import UNDER_A_DESIGN, Checks
 from mixzoo.analysis.criteria import fit_statistics
 from mixzoo.analysis.health import unused_prior
 from mixzoo.analysis.selection import Sweep
+from mixzoo.analysis.uncertainty import intervals
 from mixzoo.commands import run_folder
+from mixzoo.commands.explanations import explained, write_explanations
 from mixzoo.commands.scoring import write_assignments
 from mixzoo.config import Config, config_yaml
 from mixzoo.data.detect.plan import Plan
 from mixzoo.data.errors import InputError
 from mixzoo.data.source import Source
-from mixzoo.estimator import Mixture
+from mixzoo.estimator import OWN_DATA_KEYS, Mixture
 from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.result import Fit
 from mixzoo.inference.settings import Settings
@@ -52,7 +53,10 @@ def write_outputs(
             skipped.append(f"Bivariate residuals {reason}")
     except InputError as limit:
         skipped.append(f"Not computed: {limit}.")
+    sweep, relations = explained(sweep, config, source, plan.related, skipped)
     chosen = sweep.chosen
+    if chosen[0].design_df is not None:
+        skipped.append(f"Withheld: {UNDER_A_DESIGN}.")
     skipped += map(str, unused_prior(chosen[0].model, config.model.prior, config.inference.methods))
     tallies = write_assignments(folder / "assignments.csv", source, chosen, sweep.fits)
 
@@ -62,6 +66,7 @@ def write_outputs(
         settings = _estimator(config, fit).settings_to_save()
         saved.write_model(folder / f"{fit.method}{saved.SUFFIX}", fit, settings)
     append_csv(folder / "selection.csv", sweep.table.reset_index())
+    write_explanations(folder, sweep, relations)
     if residuals is not None and len(residuals):
         append_csv(folder / "residuals.csv", residuals)
     (folder / "config.yaml").write_text(config_yaml(config), encoding="utf-8")
@@ -78,6 +83,7 @@ def write_outputs(
         skipped=skipped,
         confusions=tallies.confusions,
         comparisons=tallies.comparisons,
+        relations=relations,
         version=__version__,
     )
     if config.output.report:
@@ -93,7 +99,7 @@ def write_outputs(
 def _estimator(config: Config, fit: Fit) -> Mixture:
     """The estimator that stands for a config."""
     data = config.data.model_dump(mode="json", exclude_defaults=True)
-    own = {key: data.pop(key) for key in ("columns", "missing", "rounding") if key in data}
+    own = {key: data.pop(key) for key in OWN_DATA_KEYS if key in data}
     return Mixture(
         config.model.family,
         fit.n_components,
@@ -137,12 +143,16 @@ def _summary(run: Run, facts: dict[str, Any]) -> dict[str, Any]:
         "families": {column.name: column.family for column in run.fit.schema.columns},
         "plan": run.plan.records,
         "notes": run.plan.notes + run.skipped,
-        "warnings": list(map(str, run.sweep.warnings)),
+        "warnings": run.warnings,
         "fits": fits,
         "selection": _records(run.sweep.table.reset_index()),
         "goodness_of_fit": asdict(run.checks.goodness),
         "classification": [list(row.values()) for row in _records(run.checks.classification)],
     }
+    if run.fit.design_df is not None:
+        summary["design_df"] = run.fit.design_df
+    if run.relations is not None:
+        summary["corrections"] = run.relations.corrections
     comparisons = [
         {
             "methods": own.names,

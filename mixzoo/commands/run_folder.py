@@ -34,7 +34,20 @@ RESULTS = (
     "svi.mixzoo",
     "mcmc.mixzoo",
 )
+# These are written only if one of their data keys is set. Users' own files may have such names.
+_EXPLANATIONS = {
+    "coefficients.csv": ("covariates", "group", "three_step_covariates"),
+    "wald_tests.csv": ("covariates", "group", "three_step_covariates", "outcomes"),
+    "outcomes.csv": ("outcomes",),
+    **dict.fromkeys(("group_weights.csv", "invariance.csv", "item_differences.csv"), ("group",)),
+}
 _FIGURE = r"figures/\w+\.(png|gif)"
+
+
+def results_of(config: Config) -> list[str]:
+    """The files that a run may write, but for its figures."""
+    wanted = (n for n, keys in _EXPLANATIONS.items() if any(getattr(config.data, k) for k in keys))
+    return [*RESULTS, *wanted]
 
 
 def checkpoint_of(folder: Path) -> Path:
@@ -95,7 +108,7 @@ def _earlier_results(folder: Path) -> set[str]:
     return {SUMMARY} | {
         name
         for name in summary["files"]
-        if (name in RESULTS or re.fullmatch(_FIGURE, name))
+        if (name in (*RESULTS, *_EXPLANATIONS) or re.fullmatch(_FIGURE, name))
         and (folder / name).is_file()
         and unchanged(name)
     }
@@ -139,9 +152,9 @@ def place_results(
 
 def identity(config: Config, schema: Schema, patterns: Patterns) -> dict[str, str]:
     """What must be unchanged for a run to be resumed."""
-    digest = hashlib.sha256(repr(schema.columns).encode())
+    digest = hashlib.sha256(repr((schema.columns, schema.covariates)).encode())
     for part in patterns:
-        for array in (*part.blocks, part.frequency):
+        for array in (*part.arrays, part.frequency):
             digest.update(array.data)
     free = {"progress", "checkpoint_seconds", "device"}
     settings = config.model_dump(

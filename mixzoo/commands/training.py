@@ -11,7 +11,6 @@ from mixzoo.commands import run_folder
 from mixzoo.commands.outputs import write_outputs
 from mixzoo.commands.scoring import check_keys
 from mixzoo.config import Config, config_yaml
-from mixzoo.data.patterns import Patterns
 from mixzoo.data.scratch import StagedFolder
 from mixzoo.data.source import Source
 from mixzoo.inference.execution.checkpoint import Checkpoint, is_checkpoint, read_states
@@ -49,11 +48,11 @@ def train(
         ):
             inputs.append(config_file)
         if leading:
-            run_folder.replaceable(folder, run_folder.RESULTS, overwrite, inputs)
+            run_folder.replaceable(folder, run_folder.results_of(config), overwrite, inputs)
         plan = source.plan(config.model.family, kinds=kinds_of(catalogue))
         schema = plan.schema
         check_keys(source)
-        patterns = Patterns(source.tables(schema), inference.memory_mb << 20)
+        patterns = source.patterns(schema, inference.memory_mb << 20)
         identity = run_folder.identity(config, schema, patterns)
         workers.agree(identity)
 

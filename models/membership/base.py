@@ -10,6 +10,7 @@ from torch.distributions import Distribution
 from mixzoo.models.part import KernelForm, Natural, Part, Statistics
 from mixzoo.models.spaces import Parameters
 
+SHARES = "weights"  # the name of the components' shares, among parameters and their intervals
 # Far less likely than the best component, but clear of the slow subnormal numbers.
 _LEAST_LOG_RATIO = {torch.float32: -60.0, torch.float64: -500.0}
 
@@ -22,7 +23,7 @@ class Responsibilities(NamedTuple):
 class Membership(Part, KernelForm):
     """The distribution of ``z``. It meets the families only in the array of log-probabilities.
 
-    Its one feature is the constant 1, so the kernel adds its term to that array at no cost.
+    Its first feature is the constant 1, so the kernel adds its term to that array at no cost.
     """
 
     kind: ClassVar[str]  # its name in a config
@@ -31,7 +32,8 @@ class Membership(Part, KernelForm):
     leaves_empty: ClassVar[bool] = False  # whether K is only the most components that are used
 
     @abstractmethod
-    def __init__(self, n_components: int, prior: Any, device: torch.device | str) -> None: ...
+    def like(self, n_components: int, device: torch.device) -> Self:
+        """The same membership with another K, or on another device."""
 
     @abstractmethod
     def distribution(self, *args: Any, **parameters: Any) -> Distribution:
@@ -42,11 +44,16 @@ class Membership(Part, KernelForm):
         """Each component's expected share of the rows [..., K]."""
 
     @abstractmethod
-    def with_shares(self, shares: Tensor) -> Parameters:
-        """The parameters that give these shares [..., K]."""
+    def with_shares(self, shares: Tensor, own: Parameters | None = None) -> Parameters:
+        """The parameters that give these shares [..., K], and are otherwise like ``own``."""
 
-    def to(self, device: torch.device) -> Self:
-        return type(self)(self.n_components, self.given, device)
+    @property
+    def n_parameters(self) -> int:
+        return self.n_components - 1
+
+    def penalty(self, *args: Any, **parameters: Any) -> Tensor | float:
+        """What EM subtracts from the log-likelihood [...], so that it has a maximum."""
+        return 0.0
 
     def responsibilities(self, log_joint: Tensor, counts: Tensor | None = None) -> Responsibilities:
         """The E-step, from ``log p(z = k, x)`` [..., K, N], which it overwrites."""

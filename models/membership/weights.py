@@ -5,7 +5,7 @@ z[n]    ~ Categorical(weights)
 """
 
 import copy
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyro.distributions as dist
@@ -37,6 +37,9 @@ class Weights(Membership):
         if prior.batch_shape or prior.event_shape != (n_components,):
             raise InputError(f"the prior of the weights must be over {n_components} components")
 
+    def like(self, n_components: int, device: torch.device) -> Self:
+        return type(self)(n_components, self.given, device)
+
     def distribution(self, weights: Tensor) -> Distribution:
         # As probs, they would be clamped at 1e-16.
         return dist.Categorical(logits=weights.clamp(min=1e-300).log())
@@ -44,7 +47,7 @@ class Weights(Membership):
     def shares(self, weights: Tensor) -> Tensor:
         return weights
 
-    def with_shares(self, shares: Tensor) -> Parameters:
+    def with_shares(self, shares: Tensor, own: Parameters | None = None) -> Parameters:
         return {"weights": shares}
 
     def project(self, weights: Tensor) -> Parameters:

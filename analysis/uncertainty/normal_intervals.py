@@ -8,70 +8,83 @@ The mode is reached from the fit itself, so components never swap labels.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.special import betaincinv, gammaincinv, ndtri
+from scipy.special import betaincinv, gammaincinv, ndtr, ndtri
 from torch import Tensor
 from torch.distributions import Distribution, Gamma, constraints
 
 from mixzoo.analysis import thresholds
-from mixzoo.analysis.information import standard_deviations
+from mixzoo.analysis.uncertainty.information import Information
+from mixzoo.analysis.uncertainty.wald import critical_value
+from mixzoo.data.errors import InputError
+from mixzoo.data.patterns import Patterns
 from mixzoo.guides.mean_field import MeanField
 from mixzoo.inference.algorithms.ascent import Stopping, ascend
 from mixzoo.inference.algorithms.base import Step
 from mixzoo.inference.algorithms.cavi import CAVI
+from mixzoo.inference.assignment import Scorer
 from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.runtime import isolated
-from mixzoo.inference.result import SHARES, Fit
-from mixzoo.models.mixture import MixtureModel
+from mixzoo.inference.result import Fit
+from mixzoo.models.membership.base import SHARES
 from mixzoo.models.spaces import Parameters, limits, stacked, unstacked
 
 _ROWS = 1e-3, 1e15  # that a beta may stand for
 _LEAST_COUNT = 0.05  # with less, a central interval would shrink onto the bound
 
 
-def normal_intervals(
-    fit: Fit, model: MixtureModel, data: Dataset, estimate: Parameters
-) -> tuple[Parameters, bool]:
-    """Each parameter's SD and ends [3, ...], and whether the prior agrees with the estimate."""
+def refuse_if_too_large(fit: Fit) -> None:
+    if fit.n_parameters > thresholds.MOST_PARAMETERS:
+        raise InputError(
+            f"intervals are limited to {thresholds.MOST_PARAMETERS:,} parameters, "
+            f"and the model has {fit.n_parameters:,}"
+        )
+
+
+def information_of(
+    fit: Fit, patterns: Patterns, powers: Sequence[float] = thresholds.EM_PRIOR_POWERS
+) -> Information:
+    """At the posterior's mode. For EM, the prior has the first power that the data agrees with."""
+    scorer = Scorer(fit)
+    model = scorer.model
+    data = Dataset(model.feature_map(patterns), patterns, max_components=fit.n_components)
     with isolated(device=model.device):
-        mode, power = _mode(fit, MeanField(model, data.feature_map), data, estimate)
-        sds = standard_deviations(model, data, mode, power)
-        ends = {SHARES: limits(constraints.simplex)}
-        priors: dict[str, Distribution] = {}
-        for family in model.families:
-            priors |= {family.prefix + name: own for name, own in family.priors.items()}
-            ends |= {family.prefix + n: limits(own) for n, own in family.prior_supports.items()}
-        estimate, mode = ({**own, SHARES: model.shares(own)} for own in (estimate, mode))
-        intervals = {
-            name: _interval(
-                estimate[name], mode[name], sds[name], *_floats(ends[name]), priors.get(name)
-            )
-            for name in ends
-        }
+        mean_field = MeanField(model, data.feature_map)
+        for power in powers if fit.method == "em" else (1.0,):
+            mode = _PosteriorMode(mean_field, data, power=power).find(scorer.parameters)
+            at_mode, statistics = data.e_step(data.feature_map.coefficients(stacked(mode)))
+            # For EM the prior only keeps the mode off the boundary, at under a nat a parameter.
+            if fit.log_likelihood - float(at_mode) < fit.n_parameters + 1:
+                break
+        if model.logit:
+            mode = {**mode, SHARES: statistics[0, :, 0] / statistics[0, :, 0].sum()}
+        return Information(model, data, mode, power)
+
+
+def normal_intervals(fit: Fit, information: Information) -> tuple[Parameters, bool]:
+    """Each parameter's SD and ends [3, ...], and whether the prior agrees with the estimate."""
+    ends = {SHARES: limits(constraints.simplex)}
+    priors: dict[str, Distribution] = {}
+    for family in fit.model.families:
+        priors |= {family.prefix + name: own for name, own in family.priors.items()}
+        ends |= {family.prefix + n: limits(own) for n, own in family.prior_supports.items()}
+    estimate, intervals = fit.parameters, {}
+    sds, of_model = information.spread().sds, information.spread_of_model().sds
+    tail = float(ndtr(-critical_value(fit.design_df)))
+    for name, (low, high) in ends.items():
+        mode, sd, least = (own[name].cpu() for own in (information.mode, sds, of_model))
+        on_a_bound = torch.minimum(mode - low, high - mode) < thresholds.NEAR_BOUND * least
+        sd = sd.maximum(least * on_a_bound)
+        bounds = float(low), float(high)
+        intervals[name] = _interval(estimate[name], mode, sd, bounds, priors.get(name), tail)
     # EM can go where the prior can't, and the posterior then says nothing about its estimates.
     if any(((estimate[n] < low) | (estimate[n] > high)).any() for n, (low, high) in ends.items()):
         return {name: torch.full_like(own, math.nan) for name, own in intervals.items()}, False
-    return intervals, power >= thresholds.EM_PRIOR_POWERS[0]
-
-
-def _floats(ends: tuple[float | Tensor, float | Tensor]) -> tuple[float, float]:
-    return float(ends[0]), float(ends[1])
-
-
-def _mode(
-    fit: Fit, mean_field: MeanField, data: Dataset, estimate: Parameters
-) -> tuple[Parameters, float]:
-    """The posterior's mode, and the power of the prior under which it is that."""
-    for power in thresholds.EM_PRIOR_POWERS if fit.method == "em" else (1.0,):
-        mode = _PosteriorMode(mean_field, data, power=power).find(estimate)
-        at_mode = data.e_step(data.feature_map.coefficients(stacked(mode))).log_likelihood
-        # For EM the prior only keeps the mode off the boundary, at under a nat for each parameter.
-        if fit.log_likelihood - float(at_mode) < fit.n_parameters + 1:
-            break
-    return mode, power
+    return intervals, information.power >= thresholds.EM_PRIOR_POWERS[0]
 
 
 @dataclass
@@ -106,15 +119,20 @@ class _PosteriorMode(CAVI):
 
 
 def _interval(
-    estimate: Tensor, mode: Tensor, sd: Tensor, low: float, high: float, prior: Distribution | None
+    estimate: Tensor,
+    mode: Tensor,
+    sd: Tensor,
+    bounds: tuple[float, float],
+    prior: Distribution | None,
+    tail: float,
 ) -> Tensor:
     """[3, ...]: the SD, and the central 95% of a density with this mode and curvature.
 
     Near a bound a normal has the wrong skew. A beta is exact for one cluster's probability, and
     so is a gamma for a rate under a gamma prior.
     """
-    estimate, mode, sd = estimate.cpu(), mode.cpu(), sd.cpu()
-    tails = np.reshape([0.025, 0.975], (2, *[1] * mode.dim()))
+    low, high = bounds
+    tails = np.reshape([tail, 1 - tail], (2, *[1] * mode.dim()))
     if math.isfinite(width := high - low):
         inside = ((mode - low) / width).clamp(1e-15, 1 - 1e-15).numpy()
         n_rows = (inside * (1 - inside) / (sd / width).square().clamp(min=1e-300).numpy()).clip(

@@ -8,18 +8,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from mixzoo.analysis import thresholds
 from mixzoo.analysis.health import FitWarning
-from mixzoo.analysis.normal_intervals import normal_intervals
-from mixzoo.data.errors import InputError
+from mixzoo.analysis.uncertainty.normal_intervals import (
+    information_of,
+    normal_intervals,
+    refuse_if_too_large,
+)
 from mixzoo.inference.assignment import Scorer
 from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.monitor import Monitor
-from mixzoo.inference.result import SHARES, Fit
+from mixzoo.inference.result import Fit
 from mixzoo.inference.sampling.chains import Goal, n_chains_for, sample, sweep_work
 from mixzoo.inference.sampling.mcmc import intervals_from
 from mixzoo.inference.sampling.relabelling import Relabeller
+from mixzoo.models.membership.base import SHARES
 from mixzoo.models.spaces import Parameters, stacked
 
 
@@ -45,18 +50,19 @@ def with_intervals(fit: Fit, monitor: Monitor | None = None, sampled: Fit | None
     """``sampled`` is a fit of the same model whose intervals came from the sampler."""
     if fit.intervals is not None:
         return fit
-    if fit.n_parameters > thresholds.MOST_PARAMETERS:
-        raise InputError(
-            f"intervals are limited to {thresholds.MOST_PARAMETERS:,} parameters, "
-            f"and the model has {fit.n_parameters:,}"
-        )
-    scorer, patterns = Scorer(fit), fit.training_data()
+    refuse_if_too_large(fit)
+    information = information_of(fit, fit.training_data())
+    intervals, follows_prior = normal_intervals(fit, information)
+    scorer, data, shares_sd = Scorer(fit), information.data, intervals[SHARES][0]
+    if fit.design_df is not None:  # whose own effect is no sign of overlap
+        shares_sd = information.spread_of_model().sds[SHARES].cpu()
     model = scorer.model
-    data = Dataset(model.feature_map(patterns), patterns, max_components=fit.n_components)
-    intervals, follows_prior = normal_intervals(fit, model, data, scorer.parameters)
+    del information
     # The sampler always follows the prior, and EM's estimates may lie far from it.
-    if not follows_prior or _can_be_trusted(fit, intervals):
+    if not follows_prior or _can_be_trusted(fit, shares_sd):
         return replace(fit, intervals=intervals)
+    if fit.design_df is not None:
+        return replace(fit, intervals=intervals, warnings=(*fit.warnings, FitWarning(_DESIGNED)))
     if sampled is not None and (shared := _from_draws_of(sampled, fit, scorer, data)):
         return replace(fit, intervals=shared, interval_ess=sampled.interval_ess)
 
@@ -80,6 +86,10 @@ _UNSAMPLED = (
     "Some cluster is small or overlaps another, and the data is too large to sample unasked, so "
     "the intervals may be too narrow; the method mcmc gives exact ones."
 )
+_DESIGNED = (
+    "Some cluster is small or overlaps another, and no sampler can follow a sampling design, so "
+    "the intervals may be too narrow."
+)
 _ELSEWHERE = (
     "The exact posterior prefers other clusters than SVI's, so the intervals are stretched to hold "
     "its estimates; compare with the method mcmc."
@@ -102,16 +112,16 @@ def _from_draws_of(sampled: Fit, fit: Fit, scorer: Scorer, data: Dataset) -> Par
 
 def _share_outside(fit: Fit, intervals: Parameters) -> float:
     """The share of the estimates that an interval was stretched to hold."""
-    space = fit.model.space
+    space = fit.model.without_covariates.space
     estimates, (_, lower, upper) = space.flatten(fit.parameters), space.flatten(intervals)
     varies = ~torch.isclose(lower, upper, rtol=1e-9, atol=0)
     on_an_end = varies & ((estimates == lower) | (estimates == upper))
     return float(on_an_end.double().mean())
 
 
-def _can_be_trusted(fit: Fit, intervals: Parameters) -> bool:
+def _can_be_trusted(fit: Fit, sd: Tensor) -> bool:
     """Whether each cluster has enough rows, and not knowing which they are blurs it but little."""
-    shares, sd = fit.model.shares(fit.parameters), intervals[SHARES][0]
+    shares = fit.model.shares(fit.parameters)
     if fit.n_components == 1:
         return fit.n_rows >= thresholds.FEWEST_NORMAL_ROWS
     spread = shares * (1 - shares)

@@ -1,0 +1,1 @@
+"""Who is in the clusters, and what follows from being in one: covariates, outcomes and groups."""

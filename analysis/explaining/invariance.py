@@ -1,0 +1,169 @@
+"""Do the clusters mean the same in every group? Shared item parameters against separate ones."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import chdtrc
+from torch import Tensor
+
+from mixzoo.analysis import thresholds
+from mixzoo.analysis.criteria import information_criteria
+from mixzoo.data.covariates import Covariates
+from mixzoo.data.errors import InputError, listing
+from mixzoo.data.patterns import Patterns
+from mixzoo.data.table import COVARIATES, Table, is_missing
+from mixzoo.inference import fitting
+from mixzoo.inference.assignment import Scorer
+from mixzoo.inference.execution.dataset import Dataset
+from mixzoo.inference.execution.monitor import Monitor
+from mixzoo.inference.result import Fit
+from mixzoo.inference.settings import Settings
+from mixzoo.models.membership.basis import Basis
+from mixzoo.models.membership.logit import DEFAULT_SPREAD, Logit
+from mixzoo.models.mixture import MixtureModel
+from mixzoo.models.spaces import Parameters, stacked
+
+_UNDER_A_DESIGN = "Its p-value is withheld, for under a sampling design the ratio is no chi-square."
+
+
+@dataclass(frozen=True)
+class Invariance:
+    table: pd.DataFrame  # a row for shared item parameters, and one for separate ones
+    items: pd.DataFrame  # those that differ most come first
+    withheld: str | None
+
+    @classmethod
+    def of(cls, fit: Fit) -> "Invariance":
+        withheld = None if fit.design_df is None else _UNDER_A_DESIGN
+        return cls(fit.tables["invariance"], fit.tables["item_differences"], withheld)
+
+    def __repr__(self) -> str:
+        return f"{self.table}\n{self.withheld or ''}\n{self.items.head(10)}"
+
+
+def with_invariance(fit: Fit, settings: Settings) -> Fit:
+    """Both models are fitted by EM, and without any other covariates."""
+    covariates = fit.schema.covariates
+    if "invariance" in fit.tables or covariates is None or covariates.group is None:
+        return fit
+    changed = {"init": None, "n_steps": None, "n_init": thresholds.GROUP_STARTS}
+    settings = settings.model_copy(update=changed)
+    shared = _shared_fit(fit, covariates, settings)
+    plain = Scorer(shared.without_covariates)
+    separate, gains, n_groups = 0.0, [], np.zeros(len(fit.schema.columns))
+    for patterns, weights in _groups(shared, settings.memory_mb << 20):
+        data = Dataset(plain.model.feature_map(patterns), patterns, max_components=len(weights))
+        start = plain.model.with_shares(plain.parameters, weights.to(plain.device))
+        own = fitting.fit("em", plain.model, fit.schema, data, settings, Monitor(), [start])
+        separate += own.log_likelihood
+        gains.append(_gains(data, start))
+        n_groups += _are_asked(patterns)
+
+    widths = [f.unconstrained.width for f in fit.model.families for _ in range(f.n_columns)]
+    df = fit.n_components * np.array(widths) * np.maximum(n_groups - 1, 0).astype(int)
+    statistic = 2 * torch.stack(gains).nan_to_num().sum(0).clamp(min=0).cpu().numpy()
+    names = [column.name for column in fit.schema.stored_columns]
+    items = pd.DataFrame({"item": names, "statistic": statistic, "df": df})
+    items = items.iloc[np.argsort(-statistic / df.clip(min=1), kind="stable")]
+    tables = {
+        "invariance": _comparison(shared, separate, int(df.sum()), fit.design_df is None),
+        "item_differences": items.reset_index(drop=True),
+    }
+    return replace(fit, tables={**fit.tables, **tables})
+
+
+def _shared_fit(fit: Fit, covariates: Covariates, settings: Settings) -> Fit:
+    """The maximum likelihood with the group as the only covariate."""
+    group = str(covariates.group)
+    if fit.method == "em" and fit.converged and covariates.terms == ((group,),):
+        return fit
+    place, scorer = covariates.place(group), Scorer(fit.without_covariates)
+    tables = (
+        t.with_inputs({COVARIATES: t.inputs[COVARIATES][:, [place]]}) for t in fit.training_data()
+    )
+    patterns = Patterns(tables, settings.memory_mb << 20)
+    only = Covariates((covariates.columns[place],), ((group,),), group)
+    logit = Logit(fit.n_components, DEFAULT_SPREAD, scorer.device, Basis.of(only, patterns))
+    model = MixtureModel(scorer.model.families, fit.n_components, logit, fast=True)
+    data = Dataset(model.feature_map(patterns), patterns, max_components=fit.n_components)
+    schema = replace(fit.schema, covariates=only)
+    return fitting.fit("em", model, schema, data, settings, Monitor(), [scorer.parameters])
+
+
+def _groups(shared: Fit, memory: int) -> Iterator[tuple[Patterns, Tensor]]:
+    """Each group's items, and its weights [K] under the shared model."""
+    assert shared.model.logit is not None
+    basis, patterns = shared.model.logit.basis, shared.training_data()
+    levels = basis.covariates.columns[0].levels
+    sizes = sum(
+        (
+            np.bincount(t.inputs[COVARIATES][:, 0].astype(int), t.frequency, len(levels))
+            for t in patterns
+        ),
+        np.zeros(len(levels)),
+    )
+    if np.count_nonzero(sizes) < 2:
+        raise InputError("the test of invariance needs two groups")
+    if small := [
+        n for n, size in zip(levels, sizes, strict=True) if 0 < size < shared.n_components
+    ]:
+        raise InputError(
+            f"the test of invariance needs a row for each cluster in each group, and "
+            f"{listing(small)} has fewer; merge it with another"
+        )
+
+    def rows_of(level: int) -> Iterator[Table]:
+        for table in patterns:
+            yield table[np.flatnonzero(table.inputs[COVARIATES][:, 0] == level)].with_inputs({})
+
+    for level in np.flatnonzero(sizes).tolist():
+        standard = torch.from_numpy(basis.standardised(np.array([[float(level)]])))[:, 0]
+        weights = (shared.parameters["coefficients"] @ standard).softmax(0)
+        yield Patterns(rows_of(level), memory), weights
+
+
+def _are_asked(patterns: Patterns) -> np.ndarray:
+    """Which items [D] have any answer."""
+    seen = [np.hstack([~is_missing(block).all(0) for block in part.blocks]) for part in patterns]
+    asked: np.ndarray = np.any(seen, axis=0)
+    return asked
+
+
+def _gains(data: Dataset, shared: Parameters) -> Tensor:
+    """What each item [D] gains from parameters of the group's own, while no row changes cluster."""
+    feature_map = data.feature_map
+    statistics, own = data.e_step(feature_map.coefficients(stacked(shared))).statistics[0], shared
+    for _ in range(thresholds.GROUP_M_STEPS if feature_map.n_tabulated else 1):
+        own = feature_map.maximize(statistics, own)
+    by_family = zip(
+        feature_map.forms,
+        feature_map.by_part(statistics),
+        feature_map.naturals(own),
+        feature_map.naturals(shared),
+        strict=True,
+    )
+    gains = [
+        form.expected_log_likelihood(after, sums) - form.expected_log_likelihood(before, sums)
+        for form, sums, after, before in list(by_family)[1:]
+    ]
+    return torch.cat(gains, -1).sum(0)
+
+
+def _comparison(shared: Fit, separate: float, df: int, is_chi_square: bool) -> pd.DataFrame:
+    ratio = max(0.0, 2 * (separate - shared.log_likelihood))
+    fits = (shared.log_likelihood, shared.n_parameters), (separate, shared.n_parameters + df)
+    return pd.DataFrame(
+        {
+            "item_parameters": ["shared", "separate"],
+            "log_likelihood": [own[0] for own in fits],
+            "n_parameters": [own[1] for own in fits],
+            "bic": [information_criteria(*own, shared.n_rows)["bic"] for own in fits],
+            "statistic": [math.nan, ratio],
+            "df": [math.nan, df],
+            "p_value": [math.nan, chdtrc(df, ratio) if is_chi_square and df else math.nan],
+        }
+    )

@@ -1,0 +1,1 @@
+"""How far to trust the estimates: the information, a survey's design, and intervals."""

@@ -1,0 +1,256 @@
+"""The observed information of a mixture, by Louis's formula, and the SDs that follow from it.
+
+It is what the rows would tell if their clusters were known, less what is lost by not knowing them.
+The matrix is held as [K, C + U, K, C + U], for components with U unconstrained numbers each. The
+first C places of each component are the membership's: a log-share, or a logit's coefficients.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from mixzoo.analysis import thresholds
+from mixzoo.analysis.uncertainty.sandwich import design_covariances, where_measured
+from mixzoo.data.design import Design
+from mixzoo.data.table import Table
+from mixzoo.inference.execution.dataset import Dataset
+from mixzoo.models import newton
+from mixzoo.models.batch import Batch
+from mixzoo.models.families.base import Family
+from mixzoo.models.families.forms import Tabulated
+from mixzoo.models.feature_map import FeatureMap
+from mixzoo.models.membership.base import SHARES
+from mixzoo.models.mixture import MixtureModel
+from mixzoo.models.part import KernelForm, Natural, Part, Statistics
+from mixzoo.models.spaces import Parameters, Unconstrained, stacked
+
+_SCORES = 1 << 24  # at a time
+
+
+class _Derivatives(NamedTuple):
+    """Of one part, by its unconstrained numbers. Each Jacobian has W as its first dimension."""
+
+    hessian: Tensor  # [*batch shape, W, W], of the log-posterior if the clusters were known
+    natural: Natural
+    parameters: Parameters
+
+
+class Spread(NamedTuple):
+    sds: Parameters  # of the shares and of each family's parameters
+    of_membership: Tensor  # the covariance [K * C, K * C]
+
+
+class Information:
+    """At the posterior's ``mode`` under a prior that is raised to ``power``."""
+
+    def __init__(self, model: MixtureModel, data: Dataset, mode: Parameters, power: float) -> None:
+        self.model, self.data, self.mode, self.power = model, data, mode, power
+        feature_map, size = data.feature_map, model.n_components
+        expected = data.e_step(feature_map.coefficients(stacked(mode)))
+        statistics = feature_map.by_part(expected.statistics[0])
+        self._statistics_of_z, forms = statistics[0], [model.membership, *feature_map.family_forms]
+        self._of_z, *self._of_cells = (
+            _derivatives(part, form, mode, own, power)
+            for part, form, own in zip(model.parts, forms, statistics, strict=True)
+        )
+        # Where each family's numbers [D, W] stand among a component's.
+        self._first = model.membership.n_features
+        shapes = [own.hessian.shape[1:3] for own in self._of_cells]
+        width = self._first + sum(shape.numel() for shape in shapes)
+        numbers = torch.arange(self._first, width, device=model.device)
+        pieces = numbers.split([shape.numel() for shape in shapes])
+        self._places = [own.view(shape) for own, shape in zip(pieces, shapes, strict=True)]
+        self._slopes = [
+            _slopes(feature_map, self._of_cells, self._places, width, k) for k in range(size)
+        ]
+        self.covariance = self._inverted(_lost_information(data, mode, self._slopes).neg_())
+
+    def _inverted(self, information: Tensor) -> Tensor:
+        """From what is lost, with a minus sign."""
+        size, width = information.shape[:2]
+        k = torch.arange(size, device=information.device)[:, None, None, None]
+        for own, at in zip(self._of_cells, self._places, strict=True):
+            information[k, at[..., None], k, at[:, None]] -= own.hessian
+        # The membership's own numbers may be fewer than its places, as K - 1 give K log-shares.
+        flat = information.view(size * width, -1)
+        z = torch.arange(len(flat), device=flat.device).view(size, -1)[:, : self._first].flatten()
+        n_own = len(self._of_z.hessian)
+        by_own = pad(self._of_z.natural.eta.view(n_own, len(z)), (0, 0, 0, len(z) - n_own))
+        flat[z] = by_own @ flat[z]
+        flat[:, z] = flat[:, z] @ by_own.T
+        flat[z[:n_own, None], z[:n_own]] -= self._of_z.hessian
+        flat[z[n_own:], z[n_own:]] = 1.0
+        covariance = inverse(flat).contiguous()
+        covariance[z] = by_own.T @ covariance[z]
+        covariance[:, z] = covariance[:, z] @ by_own
+        return covariance.view_as(information)
+
+    def batch(self, table: Table) -> Batch:
+        return Batch(self.data.feature_map, table)
+
+    def scores(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The responsibilities [K, n], and the scores [K, C + U, n] less a logit's normalizer."""
+        responsibilities = batch.responsibilities(self.mode).values
+        pairs = zip(self._slopes, responsibilities, strict=True)
+        return responsibilities, torch.stack([batch.scores(slope).mul_(r) for slope, r in pairs])
+
+    def spread(self) -> Spread:
+        """Between samples of the rows' own design, if they have one."""
+        design = self.data.patterns.design
+        return self.spread_of_model() if design is None else self._spread_under(design)
+
+    def spread_of_model(self) -> Spread:
+        first, n_rows = self._first, self.data.patterns.n_rows
+        slope = self._slope_of_shares
+        variance = (slope @ self._of_membership(self.covariance) * slope).sum(1)
+        if self.model.logit:  # the covariates are a sample too
+            shares, own = self.mode[SHARES], slope[:, ::first].diagonal()
+            variance = variance + (shares * (1 - shares) - own) / n_rows
+        return self._spread(self.covariance, variance)
+
+    def _spread_under(self, design: Design) -> Spread:
+        first, n_rows, shape = self._first, self.data.patterns.n_rows, self.covariance.shape
+
+        def terms(table: Table) -> list[Tensor]:
+            """The scores, and then what the row's covariates add to the shares."""
+            scores = self.scores(batch := self.batch(table))[1]
+            added = scores.new_zeros(len(scores), len(table))
+            if batch.covariates is not None:
+                chances = batch.membership(self.mode).probs.T  # type: ignore[attr-defined]
+                scores[:, :first] -= chances[:, None] * batch.covariates.values
+                added = (chances - self.mode[SHARES][:, None]) / n_rows
+            return [torch.cat([scores.flatten(end_dim=1), added])]
+
+        bread = self.covariance.view(size := shape[:2].numel(), -1)
+        meat = design_covariances(design, terms, size)[0].to(bread.device)
+        of_shares = self._slope_of_shares @ self.covariance[:, :first].reshape(-1, size)
+        of_shares = torch.cat([of_shares, torch.ones_like(of_shares[:, 0]).diag()], 1)
+        covariance = (bread @ meat[:size, :size] @ bread).view(shape)
+        spread = self._spread(covariance, (of_shares @ meat * of_shares).sum(1))
+        if (logit := self.model.logit) is None:
+            return spread
+        of_model, precision = self.spread_of_model().of_membership, self.power * logit.precision
+        return spread._replace(
+            of_membership=where_measured(spread.of_membership, of_model, precision)
+        )
+
+    @property
+    def _slope_of_shares(self) -> Tensor:
+        """[K, K * C]"""
+        if (logit := self.model.logit) is None:
+            return self.mode[SHARES].diag()
+        curvature = logit.expansion(self._statistics_of_z).curvature
+        return curvature[:: self._first] / self.data.patterns.n_rows
+
+    def _spread(self, covariance: Tensor, of_shares: Tensor) -> Spread:
+        """By the delta method."""
+        k = torch.arange(len(covariance), device=covariance.device)[:, None, None, None]
+        variances = {SHARES: of_shares}
+        for family, own, at in zip(self.model.families, self._of_cells, self._places, strict=True):
+            block = covariance[k, at[..., None], k, at[:, None]]  # [K, D, W, W]
+            for name, slope in family.qualified(own.parameters).items():
+                variances[name] = torch.einsum("wkd...,kdwv,vkd...->kd...", slope, block, slope)
+        sds = {name: variance.clamp(min=0).sqrt() for name, variance in variances.items()}
+        return Spread(sds, self._of_membership(covariance))
+
+    def _of_membership(self, covariance: Tensor) -> Tensor:
+        size = len(covariance) * self._first
+        return covariance[:, : self._first, :, : self._first].reshape(size, size).clone()
+
+
+def _derivatives(
+    part: Part, form: KernelForm, mode: Parameters, statistics: Statistics, power: float
+) -> _Derivatives:
+    unconstrained = part.prior_unconstrained
+    free = unconstrained.free(part.own(mode)).requires_grad_()
+    own = unconstrained.constrained(free)
+    eta, log_normalizer = natural = form.natural(**own)
+    fit = form.expected_log_likelihood(natural, statistics)
+    log_posterior = fit + power * unconstrained.log_prior(free)
+    hessian = newton.hessian(newton.gradient(log_posterior, free), free)
+    of_eta = newton.jacobian(eta, free)
+    of_normalizer = None
+    if log_normalizer is not None and isinstance(part, Family):
+        of_normalizer = newton.jacobian(log_normalizer, free)
+    if type(form) is Tabulated:
+        # At a kink, as in a Laplace's centre, all the curvature lies between the values, where
+        # autograd sees none. The squared scores measure the same information.
+        squares = form.total(statistics.sums * of_eta**2).movedim(0, -1)  # [K, D, W]
+        hessian = hessian - torch.diag_embed(squares * _has_no_curvature(fit, own, unconstrained))
+    jacobians = {name: newton.jacobian(value, free) for name, value in own.items()}
+    return _Derivatives(hessian, Natural(of_eta, of_normalizer), jacobians)
+
+
+def _has_no_curvature(fit: Tensor, own: Parameters, unconstrained: Unconstrained) -> Tensor:
+    """[K, D, W], from the log-likelihood [K, D] of these parameters."""
+    flat = {}
+    for name, value in own.items():
+        curvature = newton.gradient(newton.gradient(fit, value), value)
+        is_flat = (curvature == 0).reshape(*fit.shape, -1).all(-1, keepdim=True)
+        flat[name] = is_flat.expand(*fit.shape, math.prod(unconstrained.shapes[name]))
+    return torch.cat(list(flat.values()), -1)
+
+
+def _slopes(
+    feature_map: FeatureMap,
+    derivatives: list[_Derivatives],
+    places: list[Tensor],
+    width: int,
+    k: int,
+) -> Tensor:
+    """[C + U, F]: how each number of component k moves its coefficients."""
+
+    def spread(jacobian: Tensor, rows: Tensor) -> Tensor:
+        return jacobian.new_zeros(width, len(rows)).scatter_(0, rows.T, jacobian[:, k])
+
+    first = feature_map.membership.n_features
+    naturals = [Natural(torch.eye(width, first, dtype=torch.float64, device=feature_map.device))]
+    for form, own, at in zip(feature_map.family_forms, derivatives, places, strict=True):
+        eta, log_normalizer = own.natural
+        column = torch.from_numpy(form.column_of_features(len(at))).to(at.device)
+        naturals.append(
+            Natural(
+                spread(eta, at[column]),
+                None if log_normalizer is None else spread(log_normalizer, at),
+            )
+        )
+    return feature_map.assemble(naturals)
+
+
+def _lost_information(data: Dataset, mode: Parameters, slopes: list[Tensor]) -> Tensor:
+    """The variance, over each row's cluster, of that row's score."""
+    size, width = len(slopes), len(slopes[0])
+    lost = slopes[0].new_zeros(size, width, size, width)
+    for chunk in data:
+        responsibilities = chunk.responsibilities(mode).values
+        unsure = (responsibilities.amax(0) < 1 - thresholds.CERTAIN).nonzero()[:, 0]
+        for places in unsure.split(max(64, _SCORES // (size * width))) if len(unsure) else ():
+            batch = Batch(chunk.feature_map, chunk.table[places.cpu().numpy()])
+            scores = [batch.scores(slope) for slope in slopes]  # each [C + U, n]
+            r = responsibilities[:, places]
+            for k in range(size):
+                for j in range(k + 1):
+                    covariance = r[k] * (float(j == k) - r[j])
+                    used = (covariance.abs() > thresholds.CERTAIN).nonzero()[:, 0]
+                    left = scores[k][:, used] * (covariance * batch.counts)[used]
+                    block = left @ scores[j][:, used].T
+                    lost[k, :, j] += block
+                    if j < k:
+                        lost[j, :, k] += block.T
+    return lost
+
+
+def inverse(information: Tensor) -> Tensor:
+    """It overwrites its argument."""
+    scale = information.diagonal().abs().clamp(min=1e-300).rsqrt()
+    information.mul_(scale).mul_(scale[:, None])
+    factor, failed = torch.linalg.cholesky_ex(information)
+    if failed:  # directions that the data doesn't determine get a very large variance
+        values, vectors = torch.linalg.eigh(information)
+        found: Tensor = (vectors / values.abs().clamp(min=1e-8)) @ vectors.T
+    else:
+        found = torch.cholesky_inverse(factor)
+    return found.mul_(scale).mul_(scale[:, None])

@@ -1,0 +1,98 @@
+"""The columns that stand beside the items: covariates, the group, outcomes and the design."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from mixzoo.data.covariates import Covariates, Term, are_complete
+from mixzoo.data.design import (
+    STRATUM,
+    WEIGHT,
+    merged_units,
+    read_design,
+    rows_by_unit,
+    units_by_stratum,
+)
+from mixzoo.data.detect.families import Choice, stated_levels
+from mixzoo.data.detect.roles import holds_codes
+from mixzoo.data.detect.summary import ColumnSummary
+from mixzoo.data.encoding import read_values
+from mixzoo.data.errors import InputError, Note, counted, listing
+from mixzoo.data.sheet import Sheet, Weighted
+from mixzoo.data.table import Column
+
+MAX_REGRESSORS = 200
+
+
+def family_of_input(summary: ColumnSummary, is_outcome: bool) -> Choice:
+    """Numbers are amounts, unless something says that they are codes."""
+    if why := stated_levels(summary):
+        return Choice("categorical", why)
+    if summary.whole and holds_codes(summary):
+        return Choice("categorical", "numbers that are codes")
+    if is_outcome and summary.whole and summary.n_levels == 2:
+        return Choice("categorical", "two answers")
+    return Choice("gaussian", "amounts")
+
+
+def covariates_of(
+    terms: Sequence[Term], columns: Mapping[str, Column], group: str | None = None
+) -> Covariates | None:
+    if not terms:
+        return None
+    used = tuple(columns[name] for name in dict.fromkeys(name for term in terms for name in term))
+    covariates, n_regressors = Covariates(used, tuple(terms), group), 0
+    for term in terms:
+        firsts = zip(term, covariates.first_levels(term), strict=True)
+        n_regressors += math.prod(max(1, len(columns[name].levels) - own) for name, own in firsts)
+        if n_regressors > MAX_REGRESSORS:
+            raise InputError(
+                f"with {':'.join(term)!r} the covariates have {n_regressors:,} coefficients for "
+                f"each cluster, past the limit of {MAX_REGRESSORS}; leave it out, or merge levels"
+            )
+    return covariates
+
+
+def notes_on_rows(sheets: Iterable[Weighted], covariates: Covariates | None) -> list[Note]:
+    """Which rows the fit leaves out, and what the design lacks."""
+    n_incomplete = n_weightless = n_left = 0.0
+    lacking, units, strata = dict[str, None](), [], dict[float, str]()
+    for sheet, given in sheets:
+        frequency = np.ones(len(sheet)) if given is None else given
+        if sheet.options.has_design:
+            design = read_design(sheet)
+            units.append(rows_by_unit(design, frequency))
+            strata |= _names_of_strata(sheet, design[:, STRATUM])
+            n_weightless += frequency[design[:, WEIGHT] == 0].sum()
+            frequency = frequency * (design[:, WEIGHT] > 0)
+        if covariates is not None:
+            values = read_values(covariates.columns, sheet, frequency)
+            if not (complete := are_complete(values)).all():
+                n_incomplete += frequency[~complete].sum()
+                gaps = zip(covariates.columns, frequency @ np.isnan(values), strict=True)
+                lacking |= {column.name: None for column, n_missing in gaps if n_missing}
+                frequency = frequency * complete
+        n_left += frequency.sum()
+    if not n_left:
+        cause = f"lacks {listing(lacking)}" if n_incomplete else "has a weight of 0"
+        raise InputError(f"no row is left to fit, for each {cause}")
+    notes, left_out = [], "Left out of the fit, but still assigned"
+    if n_weightless:
+        notes.append(Note(left_out, f"{counted(n_weightless, 'row')} with no weight"))
+    if n_incomplete:
+        notes.append(Note(left_out, f"{counted(n_incomplete, 'row')} without {listing(lacking)}"))
+    if units and strata:
+        n_units = units_by_stratum(merged_units(units))
+        what = "A stratum with one unit is compared with the whole sample, which widens intervals"
+        way_out = "You may merge it with a similar stratum."
+        notes += [Note(what, repr(strata[own]), way_out) for own in n_units.index[n_units == 1]]
+    return notes
+
+
+def _names_of_strata(sheet: Sheet, strata: np.ndarray) -> dict[float, str]:
+    if (name := sheet.options.strata) is None:
+        return {}
+    known, first = np.unique(strata, return_index=True)
+    cells = sheet.without_codes(name).cells(name)
+    return {own: cells.spellings[code] for own, code in zip(known, cells.codes[first], strict=True)}
