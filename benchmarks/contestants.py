@@ -32,6 +32,7 @@ def mixzoo(x, job):
         job.k,
         method="svi" if job.task == "svi" else "em",
         n_init=job.n_starts,
+        covariates=list(range(x.shape[1] - job.n_covariates, x.shape[1])),
         tol=job.setting,
         random_state=job.seed,
         device=job.device,
@@ -47,6 +48,11 @@ def mixzoo(x, job):
 def stepmix(x, job):
     from stepmix import StepMix
 
+    x, covariates = np.hsplit(x, [x.shape[1] - job.n_covariates])
+    given, structural = [x], {}
+    if job.n_covariates:  # whole Newton steps, for its default of a thousandth is far slower
+        given.append((covariates - covariates.mean(0)) / covariates.std(0))
+        structural = {"structural": "covariate", "structural_params": {"lr": 1.0}}
     gaps = "_nan" if np.isnan(x).any() else ""
     names = {"bernoulli": "binary", "categorical": "categorical", "gaussian": "continuous"}
     measurement = names.get(job.family, "") + gaps
@@ -60,8 +66,13 @@ def stepmix(x, job):
         max_iter=MAX_STEPS,
         random_state=job.seed,
         progress_bar=0,
+        **structural,
     )
-    return lambda: model.fit(x), lambda _: {"value": model.score(x) * len(x)}, model.predict_proba
+
+    def report(_):
+        return {"value": model.score(*given) * len(x)}
+
+    return lambda: model.fit(*given), report, model.predict_proba
 
 
 def pomegranate(x, job):
@@ -125,10 +136,12 @@ def pypolca(x, job):
 def r_polca(x, job):
     def fit():
         with tempfile.TemporaryDirectory() as folder:
-            codes = _from_one(x)
+            items, covariates = np.hsplit(x, [x.shape[1] - job.n_covariates])
+            codes = np.hstack([_from_one(items), covariates.astype(np.int32)])
             codes.tofile(Path(folder, "codes"))
             script = Path(__file__).with_name("polca.R")
             settings = [*codes.shape, job.k, job.n_starts, job.setting * len(x), job.seed]
+            settings.append(job.n_covariates)
             command = [job.rscript, script, Path(folder, "codes"), *map(str, settings)]
             return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 

@@ -1,12 +1,14 @@
 """How often 95% intervals hold the truth for coefficients and outcomes, and under a design.
 
-python benchmarks/explaining.py [steps design invariance] [--sets 400]
+python benchmarks/explaining.py [steps design invariance speed] [--sets 400]
 
 Three clusters answer eight yes/no items. Every fit has the default settings and random starts.
 """
 
 import argparse
+import itertools
 import sys
+import time
 import warnings
 from collections import defaultdict
 from multiprocessing import get_context
@@ -17,6 +19,7 @@ import pandas as pd
 import torch
 from scipy.optimize import linear_sum_assignment, minimize
 from scipy.special import log_softmax, softmax
+from workloads import items_with_covariates
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from mixzoo import Mixture, relate
@@ -26,7 +29,8 @@ ITEMS = [f"q{d}" for d in range(8)]
 # Each cluster's log-odds for the constant, age in years, and being a woman.
 LOGITS = np.array([[0.0, 0.0, 0.0], [1.5, -0.05, 0.6], [-2.0, 0.03, -0.5]])
 INCOME, VOTED = np.array([40.0, 30.0, 50.0]), np.array([0.7, 0.4, 0.55])
-COVARIATES, OUTCOMES = ["age", "woman"], ["income", "voted"]
+SCORE = np.array([0.0, 0.8, -0.5])
+COVARIATES, OUTCOMES = ["age", "woman"], ["score", "income", "voted"]
 
 
 def people(rng, n_rows, slip, lean=0.0):
@@ -36,7 +40,13 @@ def people(rng, n_rows, slip, lean=0.0):
     z = (logits + rng.gumbel(size=logits.shape)).argmax(1)
     answers = rng.binomial(1, np.abs(PATTERNS - slip)[z])
     income = rng.gamma(6, INCOME[z] / 6)  # skewed, and with a spread that differs by cluster
-    known = {"age": age, "woman": woman, "income": income, "voted": rng.binomial(1, VOTED[z])}
+    known = {
+        "age": age,
+        "woman": woman,
+        "income": income,
+        "score": rng.normal(SCORE[z]),
+        "voted": rng.binomial(1, VOTED[z]),
+    }
     return pd.DataFrame(answers, columns=ITEMS).assign(**known), z
 
 
@@ -62,7 +72,8 @@ def related(model, order, frame, correction, logits=LOGITS):
     outcomes = found.outcomes
     return {
         "coefficients": slopes_held(found.coefficients, logits, order),
-        "means": held(outcomes[outcomes["outcome"] == "income"], INCOME[order]),
+        "normal means": held(outcomes[outcomes["outcome"] == "score"], SCORE[order]),
+        "skewed means": held(outcomes[outcomes["outcome"] == "income"], INCOME[order]),
         "shares": held(outcomes[outcomes["outcome"] == "voted"], VOTED[order]),
     }
 
@@ -158,12 +169,31 @@ def show(title, results):
     print(f"\n{title}\n{table.T.to_string(float_format='{:.1%}'.format, na_rep='')}", flush=True)
 
 
+def speed():
+    """The median of three seeds, with all cores."""
+    for n_items, n_levels in ((20, 5), (8, 2)):
+        frame = items_with_covariates(1_000_000, n_items, n_levels)
+        items, covariates = list(frame)[:n_items], list(frame)[n_items:]
+        for method in ("em", "svi"):
+            seconds = []
+            for seed, given in itertools.product(range(3), ((), covariates)):
+                model = Mixture("categorical", 5, method=method, columns=items, covariates=given)
+                began = time.perf_counter()
+                model.set_params(random_state=seed, progress=False).fit(frame)
+                seconds.append(time.perf_counter() - began)
+            plain, full = np.median(np.reshape(seconds, (3, 2)), axis=0)
+            title = f"{n_items} items of {n_levels} levels, {method.upper()}"
+            print(f"| {title} | {plain:.1f} s | {full:.1f} s | {full / plain:.1f} |", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["steps", "design", "invariance"])
+    parser.add_argument("parts", nargs="*", default=["steps", "design", "invariance", "speed"])
     parser.add_argument("--sets", type=int, default=400)
     parser.add_argument("--mcmc-sets", type=int, default=100)
     options = parser.parse_args()
+    if "speed" in options.parts:
+        speed()
     seeds = range(options.sets)
     with get_context("spawn").Pool(initializer=start_worker) as pool:
         for n_rows, slip in ((500, 0.15), (2000, 0.15), (2000, 0.25)) * ("steps" in options.parts):

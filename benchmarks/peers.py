@@ -97,7 +97,10 @@ def measure(key, options, kept):
     with tempfile.TemporaryDirectory() as folder:
         x = work.data()
         np.save(path := f"{folder}/x.npy", x)
-        job = {name: getattr(work, name) for name in ("family", "k", "n_starts", "task")}
+        job = {
+            name: getattr(work, name)
+            for name in ("family", "k", "n_starts", "task", "n_covariates")
+        }
         job |= {"path": path, "published": work.optimum is not None}
         ours = over_seeds("mixzoo", job, None, options)
         if options.device != "cpu":

@@ -56,6 +56,20 @@ def survey(name, n_items=None):
     return np.where(codes < 0, np.nan, codes) if (codes < 0).any() else codes
 
 
+def bfi_with_covariates():
+    covariates = pd.read_csv(SHARED / "surveys" / "bfi.csv")[["age", "gender"]]
+    return np.hstack([survey("bfi", 25), covariates])
+
+
+def items_with_covariates(n_rows, n_items, n_levels):
+    """Five clusters, whose chances follow five continuous covariates on unlike scales."""
+    rng = np.random.default_rng(0)
+    covariates = rng.normal(size=(n_rows, 5))
+    z = (covariates @ rng.normal(0, 0.4, (5, 5)) + rng.gumbel(size=(n_rows, 5))).argmax(1)
+    frame = pd.DataFrame(draw_items(rng, z, rng.dirichlet([2] * n_levels, (5, n_items))))
+    return frame.add_prefix("q").join(pd.DataFrame(covariates * [1, 15, 3e4, 1, 2]).add_prefix("c"))
+
+
 def mnist(digits=None):
     from mixzoo.data import load_mnist
 
@@ -79,6 +93,7 @@ class Work:
     n_starts: int = 1
     task: str = "em"  # or "svi", or "predict"
     optimum: float | None = None  # where it is published
+    n_covariates: int = 0  # the last columns
 
     @property
     def title(self):
@@ -100,6 +115,13 @@ MILLION = "1,000,000 x 20 items", partial(items, 1_000_000), "categorical", 5
 WORK = {
     "gss82": Work(*GSS82, LATENT, target=20, n_starts=20, optimum=-2754.5454),
     "bfi": Work(*BFI, LATENT, target=20, n_starts=20, optimum=-104458.0267),
+    "covariates": Work(
+        *("bfi on age and gender", bfi_with_covariates, "categorical", 4, ("r-polca", "stepmix")),
+        target=30,
+        n_starts=10,
+        optimum=-105278.1911,
+        n_covariates=2,
+    ),
     "mnist234": Work(*DIGITS, PIXELS, target=20, n_starts=10),
     "mnist": Work("all MNIST", mnist, "bernoulli", 10, PIXELS, target=5),
     "fashion": Work("Fashion-MNIST", fashion, "bernoulli", 10, PIXELS, target=5),

@@ -18,7 +18,6 @@ from mixzoo.inference.search.ranking import are_lone
 from mixzoo.inference.search.starts import Starts, padded
 from mixzoo.inference.search.stopping import stopping_for
 from mixzoo.inference.settings import Settings
-from mixzoo.models.membership.base import SHARES
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.spaces import Parameters, n_components_of, stacked, unstacked
 
@@ -87,7 +86,7 @@ def _smaller_but_better(starts: Starts, settings: Settings, final: Ascent) -> Pa
     for own in starts.related if settings.n_steps is None else ():
         if (n_twins := model.n_components - n_components_of(own)) <= 0:
             continue
-        own = model.with_shares(own, own[SHARES])
+        own = model.completed(own)
         before = data.e_step(data.feature_map.coefficients(stacked(own))).log_likelihood
         if before > final.history["log_likelihood"][-1]:
             order = by_falling_share(model, own)

@@ -40,7 +40,7 @@ _FACTS = (
     *("method", "log_likelihood", "elbo", "n_rows", "sizes", "converged", "n_starts", "n_best"),
     *("path_steps", "seconds", "device", "interval_ess", "design_df"),
 )
-_BASIS = "centre", "covariance", "extent"
+_BASIS = "centre", "covariance", "extent", "largest_squares"
 
 
 def write_model(path: Path, fit: Fit, settings: dict[str, Any]) -> None:

@@ -159,8 +159,9 @@ class MixtureModel:
     @cached_property
     def space(self) -> Space:
         """The parameters, under the names of their sites."""
-        shapes: dict[str, tuple[int, ...]] = {SHARES: (self.n_components,)}
-        supports: dict[str, Constraint] = {SHARES: constraints.simplex}
+        shapes, supports = dict[str, tuple[int, ...]](), dict[str, Constraint]()
+        if self.logit:  # which keeps the shares beside its own
+            shapes[SHARES], supports[SHARES] = (self.n_components,), constraints.simplex
         for part in self.parts:
             batch_shape = part.batch_shape(self.n_components)
             for name, prior in part.priors.items():
@@ -192,10 +193,16 @@ class MixtureModel:
         return self.membership.shares(**self.membership.own(parameters))
 
     def with_shares(self, parameters: Parameters, shares: Tensor) -> Parameters:
-        """The parameters with these shares [..., K]. Covariates that they lack have no effect."""
-        membership = self.membership
-        own = membership.with_shares(shares, membership.own(parameters))
-        return {**parameters, **membership.qualified(own)}
+        """The parameters with these shares [..., K]."""
+        if self.logit and "coefficients" in parameters:
+            own = self.logit.rescaled(**self.logit.own(parameters), shares=shares)
+        else:
+            own = self.membership.with_shares(shares)
+        return {**parameters, **self.membership.qualified(own)}
+
+    def completed(self, parameters: Parameters) -> Parameters:
+        """From a fit that left the covariates out, the parameters where those have no effect."""
+        return self.with_shares(parameters, parameters[SHARES]) if self.logit else parameters
 
     @property
     def logit(self) -> Logit | None:

@@ -18,7 +18,7 @@ class Seeder:
     """Each component starts as a blend of one seed row and a random average of the pilot rows."""
 
     def __init__(self, feature_map: FeatureMap, rows: Table) -> None:
-        self.membership, plain = feature_map.membership, feature_map.without_covariates
+        self.logit, plain = feature_map.logit, feature_map.without_covariates
         self.pilot = pilot = Batch(FeatureMap(plain.membership, plain.families, [rows]), rows)
         self.size = len(rows)
         # distance[s, n]: how much worse row n fits a component seeded by row s than its own.
@@ -51,7 +51,9 @@ class Seeder:
             blends[starts, component, tried[starts, kept]] += pull[:, component]
             nearest = after[starts, kept]
         starts_at = self._fit(blends * weights[..., None])
-        return {**starts_at, **self.membership.with_shares(starts_at[SHARES])}
+        if self.logit is None:
+            return starts_at
+        return {**starts_at, **self.logit.with_shares(starts_at[SHARES])}
 
     def _fit(self, blends: NDArray[np.float64]) -> Parameters:
         weights = torch.from_numpy(blends).to(self.pilot.feature_map.device)

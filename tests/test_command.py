@@ -137,7 +137,9 @@ def test_paths_are_relative_to_the_config_and_answers_stay_text(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", ["bernoulli_mnist_adam", "categorical_survey", "poisson_visits"])
+@pytest.mark.parametrize(
+    "name", ["bernoulli_mnist_adam", "categorical_survey", "poisson_visits", "survey_study"]
+)
 def test_shipped_configs_run(train, name):
     assert all(map(read_config, shipped_configs()))
     summary = train("--config", name, "--set", "inference.n_steps=3", *QUICK)

@@ -382,8 +382,8 @@ class Logits(Membership):
     def with_shares(self, shares):
         return {"logits": shares.log()}
 
-    def to(self, device):
-        return self
+    def like(self, n_components, device):
+        return Logits(n_components)
 
 
 @methods

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mixzoo import FitWarning, Mixture, select
+from mixzoo import FitWarning, Mixture, relate, select
 
 LATENT_CLASSES = [
     ("carcinoma", 2, -317.2568, 15, 706.074, 62.365, 92.648),
@@ -146,3 +146,55 @@ def test_the_classroom_recipe(train, shared, k):
     weights, rates = estimates[estimates[:, 1].argsort()].T
     assert (weights.round(6).tolist(), rates.round(4).tolist()) == CLASSROOM[k][:2]
     assert round(fit["log_likelihood"], 4) == CLASSROOM[k][2]
+
+
+@pytest.mark.filterwarnings("ignore::mixzoo.DataWarning")
+def test_cheating_on_gpa_is_as_in_polca(shared):
+    frame = pd.read_csv(shared / "surveys" / "cheating.csv")
+    model = Mixture(method="em", covariates="GPA", random_state=0).fit(frame)
+    assert (model.result_.n_rows, model.n_parameters_) == (315, 10)
+    assert model.log_likelihood_ == pytest.approx(-429.6384, abs=0.001)
+    np.testing.assert_allclose(model.coefficients_["estimate"], [0.1134, -0.8425], atol=0.001)
+    np.testing.assert_allclose(model.coefficients_["sd"], [0.5237, 0.2686], rtol=0.01)
+
+
+def test_bfi_on_age_and_gender(shared):
+    frame = pd.read_csv(shared / "surveys" / "bfi.csv").drop(columns="education")
+    model = Mixture("categorical", 4, method="em", covariates=["age", "gender"], random_state=0)
+    assert model.fit(frame).n_parameters_ == 509
+    assert model.log_likelihood_ > -105278.20
+
+
+def test_three_steps_are_as_in_stepmix(shared):
+    items = [f"{scale}{number}" for scale in "AC" for number in range(1, 6)]
+    frame = pd.read_csv(shared / "surveys" / "bfi.csv").dropna(subset=items)
+    model = Mixture("categorical", 3, method="em", columns=items, random_state=0).fit(frame)
+    assert model.log_likelihood_ == pytest.approx(-38931.4274, abs=0.001)
+    for correction, means, slopes in (
+        ("none", [28.4058, 26.8730, 30.9571], [-0.6356, 0.0866]),
+        ("bch", [28.3231, 26.6159, 31.2722], [-0.7762, 0.0483]),
+        ("ml", [28.2545, 26.6234, 31.3510], [-0.7762, 0.0483]),
+    ):
+        found = relate(model, frame, "gender", "age", correction=correction)
+        np.testing.assert_allclose(found.outcomes["estimate"], means, atol=0.001)
+        np.testing.assert_allclose(found.coefficients["estimate"][1::2], slopes, atol=0.001)
+    model.set_params(covariates="gender").fit(frame)
+    assert model.log_likelihood_ == pytest.approx(-38891.3816, abs=0.001)
+    np.testing.assert_allclose(model.coefficients_["estimate"][1::2], [-0.8529, 0.124], atol=0.001)
+
+
+@pytest.mark.filterwarnings("ignore::mixzoo.DataWarning")
+@pytest.mark.parametrize(
+    ("design", "sds"),
+    [
+        ({"strata": "stratum", "psu": "psu"}, [0.01628, 0.00660, 0.00720, 0.02431, 0.02618]),
+        ({}, [0.01365, 0.00620, 0.00792, 0.02090, 0.02761]),
+    ],
+)
+def test_nhanes_has_the_errors_of_rs_survey_package(shared, design, sds):
+    model = Mixture(method="em", weight="weight", random_state=0, **design)
+    table = model.fit(shared / "tables" / "nhanes_health.csv").parameters_
+    assert model.log_likelihood_ == pytest.approx(-15746.6819, abs=0.001)
+    assert model.weights_[1] == pytest.approx(0.23005, abs=1e-4)
+    of_items = table[table["column"].isin(["poor_health", "depressed"])]["sd"]
+    np.testing.assert_allclose([table["sd"][0], *of_items], sds, rtol=0.02)

@@ -88,7 +88,8 @@ class Classification:
     @cached_property
     def _information(self) -> Information:
         items = (table.with_inputs({}) for table in self.design.weighted_tables())
-        return information_of(self._fit, Patterns(items, self._memory))
+        patterns = Patterns(items, self._memory)
+        return information_of(self._fit, patterns, thresholds.COEFFICIENT_PRIOR_POWERS)
 
     @cached_property
     def _by_scores(self) -> Tensor:

@@ -109,7 +109,7 @@ class Coefficients:
             part.insert(1, "level", np.repeat(column.levels, size) if column.levels else None)
             part.insert(2, "value", grid.repeat(size))
             parts.append(part)
-        return pd.concat(parts, ignore_index=True)
+        return pd.DataFrame(pd.concat(parts).to_dict("list"))  # in the types that a saved one has
 
     def group_weights(self, patterns: Patterns) -> pd.DataFrame:
         """Each component's share of each group's own rows."""

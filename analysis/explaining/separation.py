@@ -68,6 +68,8 @@ def _separated(
         # [k, j]: the members of k whose covariates point to j rather than to k
         misplaced += [(logits > own) @ count for own, count in zip(logits, counts, strict=True)]
         sizes += counts.sum(1)
+        if not cells and (misplaced + misplaced.T + np.eye(size) >= EMPTY).all():
+            return []
         for term, parts in cells.items():
             keys = [values[:, covariates.place(name)] for name in term]
             parts.append(pd.DataFrame(counts.T).groupby(keys).sum())

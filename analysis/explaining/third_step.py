@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import constraints
+from torch.nn.functional import one_hot, pad
 
 from mixzoo.analysis import thresholds
 from mixzoo.analysis.uncertainty.information import inverse
@@ -48,7 +49,7 @@ class Estimate(ABC):
         if len(self._n_assigned.nonzero()) < len(errors):
             raise InputError(
                 f"no row with {what} is assigned to component {int(self._n_assigned.argmin())}, "
-                "so the clusters can't be compared on it; leave it out"
+                "so the clusters can't be compared on it"
             )
 
     @cached_property
@@ -98,6 +99,7 @@ class Means(Estimate):
 
     def __init__(self, assigned: Patterns, errors: Tensor, column: Column, place: int) -> None:
         super().__init__(assigned, errors, OUTCOMES, slice(place, place + 1), repr(column.name))
+        self.column = column
         self.n_levels, self.inverse = len(column.levels), torch.linalg.inv(errors)  # [w, k]
         sums = errors.new_zeros(len(errors), max(1, self.n_levels))  # by assignment
         for own, values, counts in self.chunks():
@@ -106,7 +108,7 @@ class Means(Estimate):
         if (self.sizes <= 0).any():
             raise InputError(
                 f"too few rows of component {int(self.sizes.argmin())} have {column.name!r} to "
-                "correct for wrong assignments; leave it out"
+                "correct for wrong assignments"
             )
         self._means = self.value = corrected / self.sizes[:, None]
         if self.n_levels and (corrected < 0).any():
@@ -245,15 +247,16 @@ class NormalMeans(_Likeliest):
 
     def __init__(self, assigned: Patterns, errors: Tensor, column: Column, place: int) -> None:
         super().__init__(assigned, errors, OUTCOMES, slice(place, place + 1), repr(column.name))
+        self.column = column
         self._centre = float(self.rows.head(1).inputs[OUTCOMES][0, 0])
-        hard = ((torch.eye(len(errors)).to(n)[:, own] * n, y, n) for own, y, n in self.chunks())
+        hard = ((one_hot(own, len(errors)).T * n, y, n) for own, y, n in self.chunks())
         self.find(self.maximize(errors, hard), len(errors))
         self.value = self.value + self._centre
 
     def log_joint(self, free: Tensor, values: np.ndarray) -> Tensor:
         means, log_odds, log_sd = free.tensor_split([len(self.errors), -1])
         z = (torch.from_numpy(values[:, 0] - self._centre) - means[:, None]) / log_sd.exp()
-        log_shares = torch.nn.functional.pad(log_odds, (1, 0)).log_softmax(0)
+        log_shares = pad(log_odds, (1, 0)).log_softmax(0)
         return log_shares[:, None] - log_sd - z**2 / 2
 
     def maximize(self, free: Tensor, rows: Iterator[tuple[Tensor, np.ndarray, Tensor]]) -> Tensor:

@@ -4,8 +4,9 @@ Standard errors follow each row's influence through all three steps: on the fit,
 assignment, and on the estimate itself.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from mixzoo.data.detect.plan import Related
 from mixzoo.data.errors import InputError
 from mixzoo.data.patterns import MEMORY, Patterns
 from mixzoo.data.source import Source
-from mixzoo.data.table import COVARIATES, Column, Table
+from mixzoo.data.table import COVARIATES, Table
 from mixzoo.inference.execution.runtime import isolated
 from mixzoo.inference.result import Fit
 from mixzoo.inference.settings import Correction
@@ -70,25 +71,23 @@ def relate_fit(
     corrections = corrections if correction == "auto" else dict.fromkeys(corrections, correction)
     with isolated():
         classification = Classification(_without_empty(fit), design, memory)
-        estimates = _estimates(classification, related, corrections)
+        estimates, warnings = _estimates(classification, related, corrections)
         covariances = _covariances(classification, estimates, correction != "none")
-        warnings = _doubts(classification, correction != "none")
+        warnings += _doubts(classification, correction != "none")
 
         outcomes, tests = [], list[tuple[Any, ...]]()
-        for column, own, covariance in zip(related.outcomes, estimates, covariances, strict=False):
-            outcomes.append(
-                _outcome_table(column, own, covariance, df).assign(n_rows=own.n_rows_in(design))
-            )
-            free = slice(bool(column.levels), None)  # the first level's share follows
-            value, spread = own.value.numpy()[:, free], covariance[:, free, :, free]
-            tests += wald.tests_of_equality(column.name, "outcome", value, spread, df)
-        coefficients = pd.DataFrame(columns=COLUMNS)
-        membership = pd.DataFrame()
-        if isinstance(last := estimates[-1], LogitCoefficients):
-            found = Coefficients(last.basis, last.value.numpy(), covariances[-1], df)
-            coefficients, membership = found.table, found.membership(last.rows)
-            tests = [*found.tests.itertuples(index=False, name=None), *tests]
-            warnings += _doubts_of_covariates(last, design)
+        coefficients, membership = pd.DataFrame(columns=COLUMNS), pd.DataFrame()
+        for own, covariance in zip(estimates, covariances, strict=True):
+            if isinstance(own, LogitCoefficients):
+                found = Coefficients(own.basis, own.value.numpy(), covariance, df)
+                coefficients, membership = found.table, found.membership(own.rows)
+                tests += found.tests.itertuples(index=False, name=None)
+                warnings += _doubts_of_covariates(own, design)
+            else:
+                outcomes.append(_outcome_table(own, covariance, df, own.n_rows_in(design)))
+                free = slice(bool(own.column.levels), None)  # the first level's share follows
+                value, spread = own.value.numpy()[:, free], covariance[:, free, :, free]
+                tests += wald.tests_of_equality(own.column.name, "outcome", value, spread, df)
     errors = pd.DataFrame(classification.errors.numpy())
     return Relations(
         coefficients,
@@ -117,8 +116,8 @@ def _without_empty(fit: Fit) -> Fit:
 
 def _estimates(
     classification: Classification, related: Related, corrections: dict[str, str]
-) -> list[Estimate]:
-    """Of each outcome, and then of the covariates."""
+) -> tuple[list[LogitCoefficients | Means | NormalMeans], list[str]]:
+    """Those that can be made, and why the others can't."""
     rows, errors = classification.assigned, classification.errors
     if corrections["outcomes"] == "none":
         errors = torch.ones_like(errors[0]).diag()
@@ -127,14 +126,22 @@ def _estimates(
             "the assignments can't tell some components apart, so their errors can't be corrected; "
             "use fewer components"
         )
-    estimates: list[Estimate] = []
-    for place, column in enumerate(related.outcomes):
-        is_normal = corrections["outcomes"] == "ml" and not column.levels
-        estimates.append((NormalMeans if is_normal else Means)(rows, errors, column, place))
+    makers: list[Callable[[], LogitCoefficients | Means | NormalMeans]] = []
     if related.covariates is not None:
         by_bch = corrections["covariates"] != "ml"
-        estimates.append(LogitCoefficients(rows, errors, related.covariates, by_bch))
-    return estimates
+        makers.append(partial(LogitCoefficients, rows, errors, related.covariates, by_bch))
+    for place, column in enumerate(related.outcomes):
+        is_normal = corrections["outcomes"] == "ml" and not column.levels
+        makers.append(partial(NormalMeans if is_normal else Means, rows, errors, column, place))
+    estimates, reasons = [], []
+    for make in makers:
+        try:
+            estimates.append(make())
+        except InputError as reason:
+            reasons.append(str(reason))
+    if not estimates:
+        raise InputError(reasons[0])
+    return estimates, [f"Left out, for {reason}." for reason in reasons]
 
 
 def _covariances(
@@ -169,9 +176,10 @@ def _covariances(
 
 
 def _outcome_table(
-    column: Column, own: Estimate, covariance: Array, df: int | None
+    own: Means | NormalMeans, covariance: Array, df: int | None, n_rows: int
 ) -> pd.DataFrame:
     """A yes/no outcome has rows for its second level only."""
+    column = own.column
     first = int(len(column.levels) == 2)
     estimate = own.value.numpy().T[first:]  # [G, K]
     sd = np.sqrt(np.einsum("kgkg->gk", covariance).clip(min=0))[first:]
@@ -180,8 +188,8 @@ def _outcome_table(
     size = estimate.shape[1]
     levels = np.repeat(column.levels[first:], size) if column.levels else None
     cells = column.name, levels, np.tile(np.arange(size), len(estimate))
-    values = (*cells, *map(np.ravel, numbers))
-    return pd.DataFrame(dict(zip(_OUTCOME_COLUMNS, values, strict=False)))
+    values = (*cells, *map(np.ravel, numbers), n_rows)
+    return pd.DataFrame(dict(zip(_OUTCOME_COLUMNS, values, strict=True)))
 
 
 def _doubts(classification: Classification, corrected: bool) -> list[str]:

@@ -36,6 +36,7 @@ def with_given(
 ) -> Parameters:
     """The starts with the given values in place of the random ones."""
     starts, membership = {name: value.clone() for name, value in starts.items()}, model.membership
+    of_z = list(model.without_covariates.membership.priors)
     of_columns: dict[str, dict[str, Tensor]] = {}  # views [S, K, ...] by parameter and column
     for family in model.families:
         for name, values in family.own(starts).items():
@@ -43,8 +44,8 @@ def with_given(
                 zip(family.columns, values.unbind(2), strict=True)
             )
     for name, values in given.items():
-        if name == SHARES:
-            targets = [(starts[SHARES], values)]
+        if name in of_z:
+            targets = [(starts[name], values)]
         elif name in of_columns:
             columns = [column.name for column in schema.columns if column.name in of_columns[name]]
             by_column = _by_column(values, name, columns)
@@ -54,7 +55,7 @@ def with_given(
                 )
             targets = [(of_columns[name][column], own) for column, own in by_column.items()]
         else:
-            known = [SHARES, *of_columns]
+            known = [*of_z, *of_columns]
             raise InputError(f"init has no {name!r}; {suggestion(name, known)}")
         for target, own in targets:
             target.copy_(membership.tensor(_numbers(own, name, target.shape[1:])))
@@ -64,7 +65,7 @@ def with_given(
     change = (model.space.flatten(projected) - model.space.flatten(starts)).abs()
     if not (change[:, model.space.bounds[1] == 1] < _ROUNDING).all():
         raise InputError("in init, the weights and each item's probabilities must add up to 1")
-    return {**projected, **membership.with_shares(projected[SHARES])}
+    return {**projected, **membership.with_shares(projected[SHARES])} if model.logit else projected
 
 
 def _by_column(values: Any, name: str, columns: list[str]) -> dict[str, Any]:

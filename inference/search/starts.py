@@ -16,7 +16,6 @@ from mixzoo.inference.execution.runtime import Stream, random_stream
 from mixzoo.inference.search.growth import Clusters, Grower, GrowthRows, agreed, growth_rows
 from mixzoo.inference.search.initial import given_for, with_given
 from mixzoo.inference.settings import Method, Settings
-from mixzoo.models.membership.base import SHARES
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.part import EMPTY
 from mixzoo.models.seeding import PILOT_ROWS, Seeder
@@ -99,7 +98,7 @@ class Starts:
     def inherited(self, parameters: Parameters) -> Parameters:
         """The start that a related fit gives."""
         if (size := n_components_of(parameters)) == self.model.n_components:
-            return stacked(self.model.with_shares(parameters, parameters[SHARES]))
+            return stacked(self.model.completed(parameters))
         if size < self.model.n_components:
             return self.regrown(parameters)
         grower = self._grower()

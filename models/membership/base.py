@@ -44,8 +44,8 @@ class Membership(Part, KernelForm):
         """Each component's expected share of the rows [..., K]."""
 
     @abstractmethod
-    def with_shares(self, shares: Tensor, own: Parameters | None = None) -> Parameters:
-        """The parameters that give these shares [..., K], and are otherwise like ``own``."""
+    def with_shares(self, shares: Tensor) -> Parameters:
+        """The parameters that give these shares [..., K]."""
 
     @property
     def n_parameters(self) -> int:

@@ -3,7 +3,7 @@
 A fit works on these, so neither units nor reference levels can change it, and one prior suits all.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -27,6 +27,7 @@ class Basis:
     centre: Array  # [R]
     covariance: Array  # [R, R]
     extent: Array  # [2, R], the least and the greatest values
+    largest_squares: Array  # [C]: of the length of the other standard covariates, and of each
 
     @classmethod
     def of(cls, covariates: Covariates, patterns: Patterns) -> "Basis":
@@ -43,7 +44,13 @@ class Basis:
             )
         mean = sums / n_rows
         covariance = products / n_rows - np.outer(mean, mean)
-        return cls(covariates, origin[:, 0] + mean, covariance, extent + origin.T)
+        basis = cls(covariates, origin[:, 0] + mean, covariance, extent + origin.T, np.empty(0))
+        largest = np.zeros(basis.width)
+        for table in patterns.chunks(_CELLS // max(1, size)):
+            squares = basis.standardised(table.inputs[COVARIATES]) ** 2
+            squares[0] = squares[1:].sum(0)
+            largest = np.fmax(largest, squares.max(1))
+        return replace(basis, largest_squares=largest)
 
     @cached_property
     def _factored(self) -> tuple[list[int], Array, dict[int, list[int]]]:

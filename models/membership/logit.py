@@ -58,9 +58,8 @@ class Logit(Membership):
         }
         self._to_regressors = self.tensor(basis.rotation)  # [C - 1, R]
         self._extent = self.tensor(basis.extent - basis.centre)  # [2, R]
-        # Of each standard covariate's square [C].
-        farthest = (self._to_regressors[:, None] * self._extent).abs().amax(1).sum(1)
-        self.largest_squares = torch.cat([self.tensor([1.0]), farthest**2])
+        self._reach = float(basis.largest_squares[0]) ** 0.5
+        self.largest_squares = self.tensor([1.0, *basis.largest_squares[1:]])  # [C]
 
     def like(self, n_components: int, device: torch.device) -> Self:
         return type(self)(n_components, self.given, device, self.basis)
@@ -91,15 +90,16 @@ class Logit(Membership):
         """Without the weights, those at the covariates' means."""
         return coefficients[..., 0].softmax(-1) if weights is None else weights
 
-    def with_shares(self, shares: Tensor, own: Parameters | None = None) -> Parameters:
-        log_shares = shares.clamp(min=_LEAST_SHARE).log()
-        if own is None or "coefficients" not in own:
-            coefficients = shares.new_zeros(*shares.shape, self.n_features)
-        else:
-            coefficients = own["coefficients"].clone()
-            log_shares = log_shares - own[SHARES].clamp(min=_LEAST_SHARE).log()
-        coefficients[..., 0] += log_shares
-        return {SHARES: shares, "coefficients": centred(coefficients)}
+    def with_shares(self, shares: Tensor) -> Parameters:
+        """Where the covariates have no effect."""
+        no_effect = shares.new_zeros(*shares.shape, self.n_features)
+        return self.rescaled(no_effect, torch.ones_like(shares), shares)
+
+    def rescaled(self, coefficients: Tensor, weights: Tensor, shares: Tensor) -> Parameters:
+        """With the same effects, and ``shares`` [..., K] in place of the ``weights``."""
+        moved = coefficients.clone()
+        moved[..., 0] += (shares.clamp(min=_LEAST_SHARE) / weights.clamp(min=_LEAST_SHARE)).log()
+        return {SHARES: shares, "coefficients": centred(moved)}
 
     def project(self, coefficients: Tensor, weights: Tensor | None = None) -> Parameters:
         shares = {} if weights is None else {SHARES: weights / weights.sum(-1, keepdim=True)}
@@ -157,11 +157,12 @@ class Logit(Membership):
         that this leaves is greatest at log(1 + d) / d of the step.
         """
         step = (goal - start).nan_to_num(0.0, 0.0, 0.0)
-        slopes = step[..., 1:] @ self._to_regressors  # [..., K, R]
-        low, high = self._extent
-        gaps = slopes[..., :, None, :] - slopes[..., None, :, :]  # [..., K, K, R]
-        moves = torch.maximum(gaps * low, gaps * high).sum(-1)
-        moves = moves + step[..., :, None, 0] - step[..., None, :, 0]
+        gaps = step[..., :, None, :] - step[..., None, :, :]  # [..., K, K, C]
+        # All rows lie in a box and in a ball. The box is the tighter bound for rare levels.
+        slopes, (low, high) = gaps[..., 1:] @ self._to_regressors, self._extent
+        in_box = torch.maximum(slopes * low, slopes * high).sum(-1)
+        in_ball = self._reach * torch.linalg.vector_norm(gaps[..., 1:], dim=-1)
+        moves = gaps[..., 0] + torch.minimum(in_box, in_ball)
         most = moves.amax((-1, -2), keepdim=True).clamp(min=1e-12)
         return start + step * (most.log1p() / most)
 

@@ -47,7 +47,7 @@ class Weights(Membership):
     def shares(self, weights: Tensor) -> Tensor:
         return weights
 
-    def with_shares(self, shares: Tensor, own: Parameters | None = None) -> Parameters:
+    def with_shares(self, shares: Tensor) -> Parameters:
         return {"weights": shares}
 
     def project(self, weights: Tensor) -> Parameters:
