@@ -1,10 +1,12 @@
 """Fits of one data set by any method and with any K, which build on each other."""
 
 from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from mixzoo.analysis import thresholds
 from mixzoo.analysis.criteria import fit_statistics
 from mixzoo.analysis.health import diagnosed
+from mixzoo.analysis.uncertainty.design_effect import design_criteria, design_effect
 from mixzoo.data.errors import InputError
 from mixzoo.data.schema import Schema
 from mixzoo.inference import fitting
@@ -28,6 +30,7 @@ class Fitter:
     settings: Settings
     monitor: Monitor
     _fits: dict[tuple[Method, int], Fit] = field(default_factory=dict)
+    _design_effect: float | None = None
 
     def fit(self, method: Method, size: int) -> Fit:
         """Made once. Among several K, EM builds on the K before, and the other methods on EM."""
@@ -43,6 +46,33 @@ class Fitter:
         elif smaller := [k for k in self.models if k < size]:
             related = [self.fit("em", max(smaller)).parameters]
         return self._run(method, size, self.settings, related)
+
+    def criterion(self, asked: Criterion | Literal["auto"] = "auto") -> Criterion:
+        has_design = self.data.patterns.design is not None
+        if asked in ("dbic", "daic") and not has_design:
+            raise InputError(f"the criterion {asked} is for a sampling design; use {asked[1:]}")
+        return ("dbic" if has_design else "bic") if asked == "auto" else asked
+
+    def statistics(self, method: Method) -> dict[int, dict[str, Any]]:
+        """For each K. Under a design, one design effect serves all: that of the likeliest K."""
+        fits = {size: self.fit(method, size) for size in sorted(self.models)}
+        rows, design = (
+            {k: fit_statistics(fit) for k, fit in fits.items()},
+            self.data.patterns.design,
+        )
+        if design is None:
+            return rows
+
+        def criteria(fit: Fit, effect: float) -> dict[str, float]:
+            return design_criteria(fit.log_likelihood, fit.n_parameters, fit.n_rows, effect)
+
+        if self._design_effect is None:
+            likeliest = min(
+                fits.values(), key=lambda f: criteria(f, design.effect_of_weights)["dbic"]
+            )
+            self._design_effect = design_effect(likeliest)
+        effect = self._design_effect
+        return {k: rows[k] | {"design_effect": effect} | criteria(fits[k], effect) for k in fits}
 
     def find_size(self, criterion: Criterion) -> int:
         """A K that beats both its neighbours. Those that were tried become the ``models``."""
@@ -70,7 +100,7 @@ class Fitter:
             for size in sorted({max(1, best - 1), min(most, best + 1)} - self.models.keys()):
                 self.models[size] = single.with_components(size)
                 self._run("em", size, brief, related)
-            costs = {k: fit_statistics(self._fits["em", k])[criterion] for k in sorted(self.models)}
+            costs = {k: row[criterion] for k, row in self.statistics("em").items()}
             best, before = min(costs, key=costs.__getitem__), best
         return best
 

@@ -7,7 +7,6 @@ from itertools import pairwise
 import pandas as pd
 
 from mixzoo.analysis import thresholds
-from mixzoo.analysis.criteria import fit_statistics
 from mixzoo.analysis.fitter import Fitter
 from mixzoo.analysis.health import FitWarning, in_doubt
 from mixzoo.analysis.resampling import Resampler
@@ -74,7 +73,7 @@ def sweep(
     fitter: Fitter, auto: bool, methods: Sequence[Method], options: SelectionOptions
 ) -> Sweep:
     """Over the fitter's models or, with ``auto``, over the likeliest K and its neighbours."""
-    criterion, methods = options.criterion, list(dict.fromkeys(methods))
+    criterion, methods = fitter.criterion(options.criterion), list(dict.fromkeys(methods))
     folds = options.folds or (thresholds.DEFAULT_FOLDS if criterion == "held_out" else None)
     if criterion == "elbo" and "svi" not in methods:
         raise InputError("the criterion elbo needs svi among the methods")
@@ -83,7 +82,7 @@ def sweep(
     withheld: tuple[str, ...] = ()
     if fitter.data.patterns.design is not None and (folds or options.bootstrap):
         if criterion == "held_out":
-            raise InputError(f"the criterion held_out {_NEEDS_INDEPENDENCE}; use bic")
+            raise InputError(f"the criterion held_out {_NEEDS_INDEPENDENCE}; use dbic")
         asked_for = {"The bootstrap test": options.bootstrap, "The held-out likelihood": folds}
         names = [name for name, wanted in asked_for.items() if wanted]
         withheld = tuple(f"{name} is withheld: it {_NEEDS_INDEPENDENCE}." for name in names)
@@ -96,7 +95,7 @@ def sweep(
     base: Method = "em" if len(sizes) > 1 else min(methods, key=METHODS.index)
     svi_sizes = [] if "svi" not in methods else [found] if found else sizes
 
-    table = pd.DataFrame([fit_statistics(fitter.fit(base, k)) for k in sizes])
+    table = pd.DataFrame(fitter.statistics(base).values())
     table = table.set_index("n_components").drop(columns="method")
     table["elbo"] = pd.Series({k: fitter.fit("svi", k).elbo for k in svi_sizes})
     table = table.astype({"elbo": float, "relative_entropy": float})

@@ -1,6 +1,6 @@
 """How often 95% intervals hold the truth for coefficients and outcomes, and under a design.
 
-python benchmarks/explaining.py [steps design invariance speed] [--sets 400]
+python benchmarks/explaining.py [steps design invariance k speed] [--sets 400]
 
 Three clusters answer eight yes/no items. Every fit has the default settings and random starts.
 """
@@ -22,7 +22,7 @@ from scipy.special import log_softmax, softmax
 from workloads import items_with_covariates
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from mixzoo import Mixture, relate
+from mixzoo import Mixture, relate, select
 
 PATTERNS = np.array([list(map(int, own)) for own in ("11111111", "00000000", "11110000")])
 ITEMS = [f"q{d}" for d in range(8)]
@@ -169,6 +169,15 @@ def show(title, results):
     print(f"\n{title}\n{table.T.to_string(float_format='{:.1%}'.format, na_rep='')}", flush=True)
 
 
+def sizes(seed, spread):
+    """The weights are log-normal, and have nothing to do with the answers."""
+    frame, _ = people(rng := np.random.default_rng(seed), 2000, 0.15)
+    frame["wt"] = rng.lognormal(0, spread, len(frame))
+    settings = {"columns": ITEMS, "weight": "wt", "methods": "em", "progress": False}
+    table = select(frame, "2-5", family="bernoulli", random_state=seed, **settings).table
+    return {"found K=3": {name: table[name].idxmin() == 3 for name in ("bic", "dbic")}}
+
+
 def speed():
     """The median of three seeds, with all cores."""
     for n_items, n_levels in ((20, 5), (8, 2)):
@@ -188,7 +197,7 @@ def speed():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["steps", "design", "invariance", "speed"])
+    parser.add_argument("parts", nargs="*", default=["steps", "design", "invariance", "k", "speed"])
     parser.add_argument("--sets", type=int, default=400)
     parser.add_argument("--mcmc-sets", type=int, default=100)
     options = parser.parse_args()
@@ -207,6 +216,12 @@ def main():
         for n_rows in (300, 1000, 4000) * ("invariance" in options.parts):
             jobs = [(seed, n_rows) for seed in seeds]
             show(f"Two like groups, N={n_rows:,}", pool.starmap(invariance, jobs, 1))
+        for spread in (0.5, 1.0, 1.3) * ("k" in options.parts):
+            jobs = [(seed, spread) for seed in seeds]
+            show(
+                f"Weights with a design effect of {np.exp(spread**2):.1f}",
+                pool.starmap(sizes, jobs, 1),
+            )
 
 
 if __name__ == "__main__":

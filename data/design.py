@@ -60,16 +60,18 @@ class Design:
     """
 
     def __init__(self, rows: Patterns) -> None:
-        self.rows, total, self.n_rows = rows, 0.0, 0
+        self.rows, total, squares, self.n_rows = rows, 0.0, 0.0, 0
         sizes = []
         for table in rows:
             weights = design_of(table)[:, WEIGHT]
             total += float(weights @ table.frequency)
+            squares += float(weights**2 @ table.frequency)
             self.n_rows += round(float((weights > 0) @ table.frequency))
             sizes.append(rows_by_unit(design_of(table), table.frequency))
         if not total:
             raise InputError("no row is left to fit: each has no weight, or lacks a covariate")
         self.scale = self.n_rows / total
+        self.effect_of_weights = self.scale * squares / total  # Kish's design effect
         by_unit = merged_units(sizes)
         self.n_units = units_by_stratum(by_unit)  # indexed by the strata
         # The stratum of each PSU, if there are any.

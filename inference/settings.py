@@ -36,14 +36,14 @@ class Settings(Section):
 
 
 DEFAULTS = Settings()
-Criterion = Literal["bic", "aic", "sabic", "caic", "icl", "elbo", "held_out"]
+Criterion = Literal["bic", "aic", "sabic", "caic", "icl", "dbic", "daic", "elbo", "held_out"]
 
 
 Correction = Literal["auto", "bch", "ml", "none"]  # for the errors of assignment, in three steps
 
 
 class SelectionOptions(Section):
-    criterion: Criterion = "bic"
+    criterion: Criterion | Literal["auto"] = "auto"
     folds: Annotated[int, Field(ge=2, le=100)] | None = None
     bootstrap: Annotated[int, Field(ge=1, le=100_000)] | None = None
     n_starts: PositiveInt = 20

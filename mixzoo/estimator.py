@@ -147,7 +147,7 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
         settings, source = self.fit_settings(), self.training_source(X, sample_weight)
         schema, models, data = self.prepare(source, size if auto else [size], settings)
         fitter = Fitter(models, schema, data, settings, Monitor(settings.progress))
-        size = fitter.find_size("bic") if auto else int(size)
+        size = fitter.find_size(fitter.criterion()) if auto else int(size)
         self.result_ = fitter.fit(self.method, size)
         model = self.result_.model
         warn_of([*unused_prior(model, self.prior, [self.method]), *self.result_.warnings])

@@ -1,6 +1,6 @@
 """Figures that judge a fit: the choice of K, the predictive check, and one fit against another."""
 
-from typing import Protocol
+from typing import Protocol, get_args
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from mixzoo.analysis.agreement import Comparison
 from mixzoo.analysis.checks import Checks
 from mixzoo.analysis.selection import Sweep
+from mixzoo.inference.settings import Criterion
 from mixzoo.report.style import FAINT, INK, add_legend, as_typed, canvas, cluster_colours, finish
 from mixzoo.report.tables import TITLES, estimate
 
@@ -28,8 +29,7 @@ def plot_selection(selection: Selected | Sweep, ax: Axes | None = None) -> Axes:
     """Each criterion against K, all on the scale of BIC, where lower is better."""
     sweep = selection if isinstance(selection, Sweep) else selection.sweep
     ax, table = canvas(ax, 3.4), sweep.table.dropna(axis="columns", how="all")
-    marks = zip(("bic", "aic", "sabic", "caic", "icl", "elbo", "held_out"), "os^vDxP", strict=True)
-    for key, marker in marks:
+    for key, marker in zip(get_args(Criterion), "os^vD*<xP", strict=True):
         if key in table:
             flipped, chosen = key in ("elbo", "held_out"), key == sweep.criterion
             ax.plot(

@@ -10,7 +10,7 @@ import pandas as pd
 from mixzoo.analysis.explaining.invariance import Invariance
 from mixzoo.data.covariates import INTERCEPT
 from mixzoo.report.run import Effects, Run
-from mixzoo.report.tables import estimate, shown
+from mixzoo.report.tables import TITLES, estimate, shown
 
 CORRECTIONS = {
     "bch": "corrected for wrong assignments by BCH",
@@ -120,16 +120,20 @@ def wald_table(tests: pd.DataFrame) -> pd.DataFrame:
 
 def invariance_table(invariance: Invariance) -> pd.DataFrame:
     table = invariance.table
-    formats = {"log_likelihood": ",.2f", "n_parameters": ",", "bic": ",.2f", "statistic": ",.2f"}
-    titles = "log-likelihood", "parameters", "BIC", "likelihood ratio"
+    formats = {
+        "log_likelihood": ("log-likelihood", ",.2f"),
+        "n_parameters": ("parameters", ","),
+        "bic": ("BIC", ",.2f"),
+        "dbic": ("dBIC", ",.2f"),
+        "statistic": ("likelihood ratio", ",.2f"),
+        "df": ("df", ",.0f"),
+    }
     text = {
         title: [shown(value, spec) for value in table[key]]
-        for title, (key, spec) in zip(titles, formats.items(), strict=True)
+        for key, (title, spec) in formats.items()
+        if key in table
     }
-    text |= {
-        "df": [shown(df, ",.0f") for df in table["df"]],
-        "p": [*map(p_value, table["p_value"])],
-    }
+    text |= {} if invariance.withheld else {"p": [*map(p_value, table["p_value"])]}
     return pd.DataFrame({"item parameters": table["item_parameters"], **text})
 
 
@@ -140,9 +144,10 @@ def differing_items(invariance: Invariance, most: int = 8) -> pd.DataFrame:
 
 
 def invariance_in_words(invariance: Invariance) -> str:
-    (shared, separate), p = invariance.table["bic"], invariance.table["p_value"].iloc[1]
+    criterion = "dbic" if "dbic" in invariance.table else "bic"
+    (shared, separate), p = invariance.table[criterion], invariance.table["p_value"].iloc[1]
     best = "the same clusters in all groups" if shared <= separate else "each group's own clusters"
     finding = "finds differences" if p < 0.05 else "finds no difference"
     test = f"The likelihood ratio {finding} (p {'< 0.001' if p < 0.001 else f'= {p:.3f}'})."
     item = f"The item that differs most is {invariance.items['item'][0]!r}."
-    return f"BIC prefers {best}. {invariance.withheld or test} {item}"
+    return f"{TITLES[criterion]} prefers {best}. {invariance.withheld or test} {item}"

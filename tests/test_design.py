@@ -159,3 +159,19 @@ def test_a_saved_model_keeps_the_designs_intervals(tmp_path):
     pd.testing.assert_frame_equal(opened.coefficients_, MODEL.coefficients_)
     pd.testing.assert_frame_equal(opened.parameters_, MODEL.parameters_)
     assert opened.score(FRAME) == pytest.approx(MODEL.log_likelihood_ / 600)
+
+
+@pytest.mark.filterwarnings("ignore::mixzoo.FitWarning")
+def test_a_row_that_is_copied_within_its_unit_buys_no_further_cluster():
+    """Twelve copies of each row are worth one, but plain BIC counts twelve."""
+    copies = FRAME.assign(person=FRAME.index).loc[FRAME.index.repeat(12)]
+    settings = {"columns": ITEMS, "psu": "person", "methods": "em", "n_init": 4, "random_state": 0}
+    choice, once = select(copies, "1-3", **settings), fit(FRAME)
+    assert (choice.sweep.criterion, choice.n_components, choice.table["bic"].idxmin()) == (
+        "dbic",
+        2,
+        3,
+    )
+    assert choice.table["design_effect"][2] == pytest.approx(12, rel=0.01)
+    assert choice.table["dbic"][2] == pytest.approx(12 * once.bic(FRAME), rel=1e-4)
+    assert fit(copies, "auto", psu="person").n_components_ == 2

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from mixzoo.analysis import thresholds
 from mixzoo.analysis.criteria import information_criteria
+from mixzoo.analysis.uncertainty.design_effect import design_criteria, design_effect
 from mixzoo.data.covariates import Covariates
 from mixzoo.data.errors import InputError, listing
 from mixzoo.data.patterns import Patterns
@@ -69,10 +70,12 @@ def with_invariance(fit: Fit, settings: Settings) -> Fit:
     names = [column.name for column in fit.schema.stored_columns]
     items = pd.DataFrame({"item": names, "statistic": statistic, "df": df})
     items = items.iloc[np.argsort(-statistic / df.clip(min=1), kind="stable")]
-    tables = {
-        "invariance": _comparison(shared, separate, int(df.sum()), fit.design_df is None),
-        "item_differences": items.reset_index(drop=True),
-    }
+    table = _comparison(shared, separate, int(df.sum()))
+    if fit.design_df is not None:
+        effect, pairs = design_effect(fit), table[["log_likelihood", "n_parameters"]].to_numpy()
+        by_design = [design_criteria(own, int(p), fit.n_rows, effect)["dbic"] for own, p in pairs]
+        table = table.assign(p_value=math.nan, dbic=by_design)
+    tables = {"invariance": table, "item_differences": items.reset_index(drop=True)}
     return replace(fit, tables={**fit.tables, **tables})
 
 
@@ -153,7 +156,7 @@ def _gains(data: Dataset, shared: Parameters) -> Tensor:
     return torch.cat(gains, -1).sum(0)
 
 
-def _comparison(shared: Fit, separate: float, df: int, is_chi_square: bool) -> pd.DataFrame:
+def _comparison(shared: Fit, separate: float, df: int) -> pd.DataFrame:
     ratio = max(0.0, 2 * (separate - shared.log_likelihood))
     fits = (shared.log_likelihood, shared.n_parameters), (separate, shared.n_parameters + df)
     return pd.DataFrame(
@@ -164,6 +167,6 @@ def _comparison(shared: Fit, separate: float, df: int, is_chi_square: bool) -> p
             "bic": [information_criteria(*own, shared.n_rows)["bic"] for own in fits],
             "statistic": [math.nan, ratio],
             "df": [math.nan, df],
-            "p_value": [math.nan, chdtrc(df, ratio) if is_chi_square and df else math.nan],
+            "p_value": [math.nan, chdtrc(df, ratio) if df else math.nan],
         }
     )

@@ -111,21 +111,31 @@ class Information:
             variance = variance + (shares * (1 - shares) - own) / n_rows
         return self._spread(self.covariance, variance)
 
+    def design_effect(self, design: Design) -> float:
+        """The variance of the scores under the design over that of independent rows, on average."""
+        size = self.covariance.shape[:2].numel()
+        bread, independent = self.covariance.view(size, size), 0.0
+        for table in self.data.patterns.chunks(max(64, _SCORES // (4 * size))):
+            scores = self._terms(table)[0][:size]
+            counts = scores.new_tensor(table.frequency)
+            independent += float((bread @ scores * scores).sum(0) @ counts)
+        meat = design_covariances(design, self._terms, size)[0][:size, :size]
+        return float((bread.cpu() * meat).sum()) / independent if independent > 0 else 1.0
+
+    def _terms(self, table: Table) -> list[Tensor]:
+        """The rows' whole scores, and then what their covariates add to the shares."""
+        scores = self.scores(batch := self.batch(table))[1]
+        added = scores.new_zeros(len(scores), len(table))
+        if batch.covariates is not None:
+            chances = batch.membership(self.mode).probs.T  # type: ignore[attr-defined]
+            scores[:, : self._first] -= chances[:, None] * batch.covariates.values
+            added = (chances - self.mode[SHARES][:, None]) / self.data.patterns.n_rows
+        return [torch.cat([scores.flatten(end_dim=1), added])]
+
     def _spread_under(self, design: Design) -> Spread:
-        first, n_rows, shape = self._first, self.data.patterns.n_rows, self.covariance.shape
-
-        def terms(table: Table) -> list[Tensor]:
-            """The scores, and then what the row's covariates add to the shares."""
-            scores = self.scores(batch := self.batch(table))[1]
-            added = scores.new_zeros(len(scores), len(table))
-            if batch.covariates is not None:
-                chances = batch.membership(self.mode).probs.T  # type: ignore[attr-defined]
-                scores[:, :first] -= chances[:, None] * batch.covariates.values
-                added = (chances - self.mode[SHARES][:, None]) / n_rows
-            return [torch.cat([scores.flatten(end_dim=1), added])]
-
+        first, shape = self._first, self.covariance.shape
         bread = self.covariance.view(size := shape[:2].numel(), -1)
-        meat = design_covariances(design, terms, size)[0].to(bread.device)
+        meat = design_covariances(design, self._terms, size)[0].to(bread.device)
         of_shares = self._slope_of_shares @ self.covariance[:, :first].reshape(-1, size)
         of_shares = torch.cat([of_shares, torch.ones_like(of_shares[:, 0]).diag()], 1)
         covariance = (bread @ meat[:size, :size] @ bread).view(shape)
