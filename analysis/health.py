@@ -73,7 +73,7 @@ def diagnosed(fit: Fit, settings: Settings) -> Fit:
                 f"{most:,.0f}, so other estimates fit equally well; use fewer components."
             )
         )
-    texts = [*_look_at_rows(fit, is_cap), *_look_at_covariates(fit)]
+    texts = [*_look_at_rows(fit, is_cap), *_look_at_covariates(fit), *_look_at_weights(fit)]
     return replace(fit, warnings=(*warnings, *map(FitWarning, texts)))
 
 
@@ -106,6 +106,15 @@ def n_outcomes(fit: Fit) -> float:
     return round(math.exp(sum(logs))) if sum(logs) < 30 else math.inf
 
 
+def _look_at_weights(fit: Fit) -> Iterator[str]:
+    design = fit.training_data().design
+    if design is not None and design.effect_of_weights > thresholds.MOST_EFFECT_OF_WEIGHTS:
+        yield (
+            f"The sampling weights are so unequal that the {fit.n_rows:,} rows are worth about "
+            f"{fit.n_rows / design.effect_of_weights:,.0f}; check the largest, or trim them."
+        )
+
+
 def _look_at_covariates(fit: Fit) -> list[str]:
     if fit.model.logit is None:
         return []
@@ -114,7 +123,10 @@ def _look_at_covariates(fit: Fit) -> list[str]:
     def members(table: Table) -> NDArray[np.float64]:
         return np.vstack([scorer.probabilities(own) for own in scorer.batches([table])]).T
 
-    return separation.doubts(fit.model.logit.basis, coefficients, fit.training_data(), members)
+    patterns = fit.training_data()
+    return separation.doubts(
+        fit.model.logit.basis, coefficients, patterns, members, patterns.design
+    )
 
 
 def _look_at_rows(fit: Fit, is_cap: bool) -> Iterator[str]:

@@ -85,9 +85,14 @@ def steps(seed, n_rows, slip, with_mcmc):
         model, order = fitted(frame, seed, method, covariates=COVARIATES)
         own = slopes_held(model.coefficients_, LOGITS, order)
         found[f"one step, {method.upper()}"] = {"coefficients": own}
+        if method == "em":
+            found["three steps after one, by default"] = related(model, order, frame, "auto")
     model, order = fitted(frame, seed)
     for correction, name in (("bch", "BCH"), ("ml", "ML"), ("none", "uncorrected")):
         found[f"three steps, {name}"] = related(model, order, frame, correction)
+    found["three steps on those over 40, by default"] = related(
+        model, order, frame[frame["age"] > 40], "auto"
+    )
     return found
 
 

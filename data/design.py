@@ -1,6 +1,6 @@
 """A survey's sampling design: weights, strata and primary sampling units (PSUs)."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -76,12 +76,19 @@ class Design:
         self.n_units = units_by_stratum(by_unit)  # indexed by the strata
         # The stratum of each PSU, if there are any.
         self.units = by_unit.reset_index().dropna().set_index("unit")["stratum"]
-        if self.n_units.sum() < 2:
-            raise InputError("the design has a single sampling unit; check data.psu")
+        self.degrees_of_freedom = self.size_of(lambda table: np.ones(len(table), dtype=bool))[1]
+        if not self.degrees_of_freedom:
+            raise InputError("the rows that count lie in a single sampling unit; check data.psu")
 
-    @property
-    def degrees_of_freedom(self) -> int:
-        return max(1, int(self.n_units.sum()) - len(self.n_units))
+    def size_of(self, used: Callable[[Table], NDArray[np.bool_]]) -> tuple[int, int]:
+        """The number of the rows ``used`` that have a weight, and their degrees of freedom.
+
+        Those are their units less their strata. The strata with one such unit count as one.
+        """
+        counts = ((own, own.frequency * used(own) * (self.weights(own) > 0)) for own in self.rows)
+        by_unit = merged_units([rows_by_unit(design_of(own), rows) for own, rows in counts])
+        n_units = units_by_stratum(by_unit)
+        return round(by_unit.sum()), int((n_units - 1).sum() + max(0, (n_units == 1).sum() - 1))
 
     def weights(self, table: Table) -> NDArray[np.float64]:
         """Of one copy of each row [N]."""

@@ -1,5 +1,6 @@
 """The terms that a list of covariates stands for. Formulaic parses them, and nothing is run."""
 
+import re
 from collections.abc import Iterable
 
 from mixzoo.data.covariates import Term
@@ -31,6 +32,8 @@ def _parsed(entry: str, sheet: Sheet) -> list[list[str]]:
         raise refusal("no formula such as age * party; put `backticks` round odd names") from None
     if not isinstance(formula, SimpleFormula) or len(formula) < 2 or str(formula[0]) != "1":
         raise refusal("a formula may only join columns, with +, : and *")
+    if re.search(r"[\w`]\s*(\*\*|\^)|(\b\w+)\s*[*:]\s*\2\b", entry):  # which a formula would drop
+        raise refusal("a formula has no powers of a column; add the square as a column")
     factors = [term.factors for term in list(formula)[1:]]
     if any(own.eval_method.value != "lookup" for term in factors for own in term):
         raise refusal("functions are not run; add what it computes as a column")

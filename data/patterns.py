@@ -187,5 +187,5 @@ class Patterns:
 
     def _read(self, path: Path) -> Table:
         records = np.fromfile(path, self._record)
-        *arrays, frequency = (np.ascontiguousarray(records[n]) for n in self._fields)
+        *arrays, frequency = (records[n].copy() for n in self._fields)
         return self._layout.like(arrays, frequency)

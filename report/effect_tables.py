@@ -55,7 +55,7 @@ def _percent(share: float) -> str:
 def odds_ratios(coefficients: pd.DataFrame, farthest: float = 1e300) -> pd.DataFrame:
     """With a ``line`` to name each. An amount's is for a round step near its SD, not for 1."""
     table = coefficients[coefficients["term"] != INTERCEPT]
-    step = (10 ** np.floor(np.log10(2 * table["term_sd"].where(table["term_sd"] > 0)))).fillna(1.0)
+    step = table["step"]
     lines = [
         term + (f" (against {base})" if pd.notna(base) else "") + f", per {size:,g}" * (size != 1)
         for term, base, size in zip(table["term"], table["reference"], step, strict=True)

@@ -74,7 +74,9 @@ def plot_outcomes(source: Any, ax: Axes | None = None, *, outcome: str | None = 
     """One outcome's mean or shares in each cluster, by default the first, with 95% intervals."""
     name, table = _chosen(_table_of(source, "outcomes"), "outcome", outcome)
     if table["level"].notna().all():
-        return _shares(ax, table.assign(line=table["level"]), name, "share of the cluster")
+        return _shares(
+            ax, table.assign(line=table["level"]), name, "share of the cluster's members"
+        )
     ax = _dots(ax, table.assign(line=name))
     ax.set_xlabel("mean in the cluster, with its 95% interval")
     return finish(ax)

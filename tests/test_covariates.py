@@ -24,6 +24,8 @@ from studies import (
 )
 
 from mixzoo import DataWarning, FitWarning, InputError, Mixture, compare, load, pyro_pair, select
+from mixzoo.inference.algorithms.hamiltonian import Hamiltonian
+from mixzoo.inference.execution.dataset import Dataset
 
 FRAME, BOTH = study(), ["age", "party"]
 MODEL = fit(FRAME, covariates=BOTH)
@@ -130,6 +132,8 @@ def test_a_formula_gives_what_columns_made_by_hand_give():
     [
         ({"covariates": "agee"}, "no column 'agee'; did you mean 'age'"),
         ({"covariates": "open('made', 'w')"}, "functions are not run"),
+        ({"covariates": "age + age**2"}, "add the square as a column"),
+        ({"covariates": "age:age"}, "add the square as a column"),
         ({"covariates": "age *"}, "no formula"),
         ({"covariates": "party ~ age"}, "only join columns"),
         ({"covariates": "q1"}, "both an item and a covariate"),
@@ -328,3 +332,30 @@ def test_a_gpu_gives_the_same_coefficients(method):
     )
     assert (abs(on_cpu.estimate - on_gpu.estimate) < 0.2 * on_cpu.sd).all()
     np.testing.assert_allclose(on_gpu.sd, on_cpu.sd, rtol=0.1)
+
+
+def test_hamiltonian_moves_follow_the_slope_of_the_likelihood_with_covariates():
+    fitted = MODEL.result_
+    model, space = fitted.model, fitted.model.space
+    data = Dataset(model.feature_map(fitted.patterns), fitted.patterns)
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        at = space.flatten(fitted.parameters)
+        draws = space.unflatten(at + 0.01 * torch.randn(200, len(at), dtype=at.dtype))
+        # Only the true slope keeps the energy along a short path, so that every move is accepted.
+        assert Hamiltonian(model, data, draws).step(draws, step_size=0.1).acceptance > 0.998
+
+
+def test_a_reference_group_that_lacks_a_cluster_is_named():
+    certain = FRAME.assign(q0=FRAME.z, q1=FRAME.z, area=np.where(FRAME.index == 0, "a", "b"))
+    with pytest.warns(FitWarning, match="No row with 'area=a'"):
+        fit(certain, group="area")
+
+
+def test_codes_are_levels_or_get_a_note_and_no_answer_is_no_reference():
+    smokes = np.resize(["Yes", "No", "Don't know"], 600)
+    frame = FRAME.assign(race=FRAME.psu + 1, cell=FRAME.stratum + 1, smokes=smokes)
+    with pytest.warns(DataWarning, match="few whole numbers as an amount: 'cell'\\."):
+        table = fit(frame, covariates=["race", "cell", "smokes"]).coefficients_
+    assert table["term"].tolist()[1:5] == ["race=2", "race=3", "race=4", "cell"]
+    assert set(table["reference"][5:]) == {"No"}

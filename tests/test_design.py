@@ -85,6 +85,7 @@ def test_rows_without_a_weight_leave_the_fit_but_not_the_design(blank):
     zeros = FRAME.assign(wt=FRAME["wt"].mask(outside, 0))
     expected = sandwich_sds(model, zeros, FRAME["stratum"], FRAME["psu"])
     np.testing.assert_allclose(model.coefficients_["sd"], expected, rtol=0.003)
+    assert model.result_.design_df == 13
     assert (model.result_.n_rows, len(model.predict(FRAME.drop(columns="wt")))) == (540, 600)
 
 
@@ -175,3 +176,22 @@ def test_a_row_that_is_copied_within_its_unit_buys_no_further_cluster():
     assert choice.table["design_effect"][2] == pytest.approx(12, rel=0.01)
     assert choice.table["dbic"][2] == pytest.approx(12 * once.bic(FRAME), rel=1e-4)
     assert fit(copies, "auto", psu="person").n_components_ == 2
+
+
+def test_what_lies_in_few_units_is_not_measured_as_if_in_many():
+    one_unit, two_strata = (FRAME.stratum == 0) & (FRAME.psu == 0), FRAME.stratum < 2
+    frame = FRAME.assign(few=FRAME.income.where(two_strata), one=FRAME.income.where(one_unit))
+    with pytest.warns(FitWarning, match="'one' lie in a single sampling unit"):
+        found = relate(MODEL, frame, outcomes=["few", "one"]).outcomes
+    np.testing.assert_allclose(found.upper - found.estimate, stats.t.ppf(0.975, 6) * found.sd)
+    with pytest.warns(FitWarning, match="'town=b' lie in a single sampling unit"):
+        fit(FRAME.assign(town=np.where(one_unit, "b", "a")), covariates="town", **DESIGN)
+    with pytest.warns(DataWarning), pytest.raises(InputError, match="single sampling unit"):
+        fit(FRAME.assign(wt=FRAME.wt * one_unit), **DESIGN)
+
+
+def test_respelt_units_and_a_weight_that_outweighs_the_rest_are_named():
+    with pytest.warns(DataWarning, match="'A' and 'a' in 'psu'"):
+        fit(FRAME.assign(psu=np.resize(list("Aab"), 600)), psu="psu")
+    with pytest.warns(FitWarning, match="600 rows are worth about 6;"):
+        fit(FRAME.assign(wt=np.r_[400, np.ones(599)]), weight="wt")

@@ -8,6 +8,7 @@ from scipy import stats
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, softmax
 from studies import (
+    ITEMS,
     between_units,
     derivative,
     fit,
@@ -27,6 +28,15 @@ ASSIGNED = MEMBERS.argmax(1)
 ERRORS = MEMBERS.T @ np.eye(3)[ASSIGNED] / MEMBERS.sum(0)[:, None]
 
 
+def among(log_likelihoods, weights):
+    """Memberships [N, K] under the shares that suit the rows with these weights best."""
+    shares, likelihoods = np.full(3, 1 / 3), softmax(log_likelihoods, 1)
+    for _ in range(60):
+        members = likelihoods * shares / (likelihoods @ shares)[:, None]
+        shares = weights @ members / weights.sum()
+    return members
+
+
 @pytest.mark.parametrize("design", [{}, {"weight": "wt", "strata": "stratum", "psu": "psu"}])
 def test_bch_means_and_their_errors_follow_all_three_steps(design):
     """The influence of a row is the derivative of the whole procedure by its weight."""
@@ -36,18 +46,21 @@ def test_bch_means_and_their_errors_follow_all_three_steps(design):
     scores, information = scores_and_information(free, FRAME, ones, weights, k=3)
     on_fit = scores @ np.linalg.inv(information)
 
+    has_it = (FRAME["age"] > 35).to_numpy()
+    frame = FRAME.assign(income=FRAME["income"].where(has_it))
+
     def means(changed):
         at = free + (changed - weights) @ on_fit
-        log_joint = np.r_[0, at[18:]] + item_log_likelihoods(FRAME, expit(at[:18].reshape(3, 6)))
-        members = softmax(log_joint, 1) * changed[:, None]
+        changed, chances = changed * has_it, expit(at[:18].reshape(3, 6))
+        members = among(item_log_likelihoods(FRAME, chances), changed) * changed[:, None]
         errors = members.T @ assigned / members.sum(0)[:, None]
         corrected = assigned @ np.linalg.inv(errors) * changed[:, None]
         return FRAME["income"].to_numpy() @ corrected / corrected.sum(0)
 
     influence = derivative(means, weights, 1e-3).T * weights[:, None]
     units = (FRAME["stratum"], FRAME["psu"]) if design else (np.zeros(1000), FRAME.index)
-    covariance, found = between_units(influence, *units), relate(model, FRAME, outcomes="income")
-    np.testing.assert_allclose(found.outcomes["estimate"], means(weights))
+    covariance, found = between_units(influence, *units), relate(model, frame, outcomes="income")
+    np.testing.assert_allclose(found.outcomes["estimate"], means(weights), rtol=1e-5)
     np.testing.assert_allclose(found.outcomes["sd"], np.sqrt(covariance.diagonal()), rtol=0.02)
     pair = np.array([0, 1, -1])
     wald = (pair @ means(weights)) ** 2 / (pair @ covariance @ pair)
@@ -72,7 +85,7 @@ def test_coefficients_are_the_maximum_of_the_third_step(correction):
     np.testing.assert_allclose(
         found.coefficients["estimate"] * ([1, 50, 1] * 2), expected, atol=1e-3
     )
-    np.testing.assert_allclose(found.errors, ERRORS)
+    np.testing.assert_allclose(found.errors, ERRORS, atol=1e-5)
 
 
 def test_ml_means_are_the_maximum_of_a_normal_mixture():
@@ -105,13 +118,49 @@ def test_the_defaults_are_ml_for_covariates_and_bch_for_outcomes_and_the_fit_sta
 def test_each_outcome_uses_the_rows_that_have_it():
     frame = FRAME.assign(income=FRAME["income"].mask(FRAME.index % 4 == 0))
     found = relate(MODEL, frame, outcomes=["income", "voted"]).outcomes
-    weights = np.linalg.inv(ERRORS)[ASSIGNED][FRAME.index % 4 > 0]
-    np.testing.assert_allclose(
-        found["estimate"][:3], frame["income"].dropna() @ weights / weights.sum(0)
-    )
+    of_those = relate(MODEL, frame.dropna(), outcomes="income").outcomes
+    of_all = relate(MODEL, FRAME, outcomes="voted").outcomes
+    np.testing.assert_allclose(found["estimate"], [*of_those["estimate"], *of_all["estimate"]])
     assert found["n_rows"].tolist() == [750] * 3 + [1000] * 3
     with pytest.warns(FitWarning, match="leave out 250 rows"):
         relate(MODEL, frame, covariates="income")
+
+
+@pytest.mark.parametrize("case", ["broke off", "subpopulation"])
+def test_rows_that_are_unlike_the_rest_bias_nothing(case):
+    frame = study(40_000, seed=2)
+    frame[ITEMS[3:]] = frame[ITEMS[3:]].mask(frame.index.to_series() % 10 > 0, axis=0)
+    if case == "broke off":
+        frame.loc[:16_000, [*ITEMS[1:], "income"]] = np.nan
+    model = fit(frame, n_init=4)
+    rows = frame if case == "broke off" else frame[frame["age"] > 62]
+    found = relate(model, rows, outcomes="income").outcomes.sort_values("estimate")
+    assert (abs(found["estimate"] - [30, 40]) < 2.5 * found["sd"]).all()
+
+
+def test_rows_without_any_item_change_no_estimate():
+    blank = FRAME[:300].assign(age=90, income=0, **dict.fromkeys(ITEMS, np.nan))
+    with pytest.warns(FitWarning, match="leave out 300 rows"):
+        found = relate(MODEL, pd.concat([FRAME, blank]), BOTH, "income")
+    expected = relate(MODEL, FRAME, BOTH, "income")
+    for name in ("coefficients", "outcomes"):
+        np.testing.assert_allclose(
+            getattr(found, name).estimate, getattr(expected, name).estimate, 1e-4
+        )
+
+
+def test_an_answer_that_no_member_gave_has_an_interval_and_a_warning():
+    rare = np.isin(FRAME.index, np.flatnonzero(ASSIGNED == 0)[:2])
+    with pytest.warns(FitWarning, match="too rare"):
+        found = relate(MODEL, FRAME.assign(rare=rare), outcomes="rare").outcomes
+    none_of_n = stats.binomtest(0, (ASSIGNED == 1).sum()).proportion_ci(method="wilson")
+    assert found["upper"][1] == pytest.approx(none_of_n.high, rel=1e-4)
+
+
+def test_a_yes_or_no_covariate_is_shown_for_its_whole_step():
+    frame = FRAME.assign(sex=1 + FRAME.index % 2, share=FRAME["age"] / 100)
+    steps = relate(MODEL, frame, ["sex", "share"]).coefficients["step"]
+    assert steps[1:3].tolist() == [1, 0.1]
 
 
 def test_shares_of_many_levels_stay_between_0_and_1():
@@ -171,7 +220,9 @@ def test_separation_is_named_and_gets_no_false_certainty():
         (FRAME, {"outcomes": "income", "correction": "bcd"}, "'bch'"),
         (FRAME.assign(income=np.nan), {"outcomes": "income"}, "'income' is empty"),
         (FRAME.assign(y=FRAME.income.where(ASSIGNED > 0)), {"outcomes": "y"}, "to component 0"),
-        (FRAME[ASSIGNED < 2], {"outcomes": "income"}, "no row is assigned to component 2"),
+        (FRAME[ASSIGNED < 2], {"outcomes": "income"}, "assigned to component 2"),
+        (FRAME.assign(y=3.7), {"outcomes": "y"}, "the same in every row"),
+        (FRAME.assign(y=pd.to_timedelta(FRAME.psu, "D")), {"outcomes": "y"}, "dates or times"),
     ],
 )
 def test_mistakes_are_named(frame, asked, message):

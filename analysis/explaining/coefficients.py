@@ -1,5 +1,6 @@
 """A logit's coefficients in the user's units, against component 0, and the chances that follow."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -59,17 +60,18 @@ class Coefficients:
                 "p_value": wald.two_sided_p((estimate / sd.clip(min=1e-300)).ravel(), self.df),
                 "reference": [None, *(own.reference for own in regressors)] * n_others,
                 "variable": [INTERCEPT, *(own.term for own in regressors)] * n_others,
-                "term_sd": [np.nan, *self._sds_of_amounts()] * n_others,
+                "step": [1.0, *self._steps()] * n_others,
             }
         )
 
-    def _sds_of_amounts(self) -> list[float]:
-        """NaN for an indicator of levels."""
-        regressors, variances = self.basis.covariates.regressors, self.basis.covariance.diagonal()
-        return [
-            max(variance, 0) ** 0.5 if any(level is None for _, level in own.factors) else np.nan
-            for own, variance in zip(regressors, variances, strict=True)
-        ]
+    def _steps(self) -> Iterator[float]:
+        """For an amount, a power of ten near its SD. One such as 0 or 1 is never split."""
+        basis = self.basis
+        for r, regressor in enumerate(basis.covariates.regressors):
+            sd, span = max(basis.covariance[r, r], 0) ** 0.5, np.ptp(basis.extent[:, r])
+            is_amount = sd > 0 and any(level is None for _, level in regressor.factors)
+            step = 10.0 ** np.floor(np.log10(2 * sd)) if is_amount else 1.0
+            yield max(step, 1.0) if span > 0.999 else step
 
     @cached_property
     def tests(self) -> pd.DataFrame:

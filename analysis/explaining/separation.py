@@ -7,7 +7,8 @@ import pandas as pd
 
 from mixzoo.analysis import thresholds
 from mixzoo.analysis.uncertainty.wald import Array
-from mixzoo.data.covariates import Covariates, Term
+from mixzoo.data.covariates import Covariates, Term, are_complete
+from mixzoo.data.design import UNIT, Design, design_of
 from mixzoo.data.errors import first_few, listing
 from mixzoo.data.patterns import Patterns
 from mixzoo.data.table import COVARIATES, Table
@@ -18,13 +19,36 @@ _ADVICE = "so its odds ratio is unbounded, and only the direction of its coeffic
 
 
 def doubts(
-    basis: Basis, coefficients: Array, patterns: Patterns, members: Callable[[Table], Array]
+    basis: Basis,
+    coefficients: Array,
+    patterns: Patterns,
+    members: Callable[[Table], Array],
+    design: Design | None,
 ) -> list[str]:
     """``members`` gives the rows' membership probabilities [K, n]."""
     found = [*_collinear(basis), *_outliers(basis, patterns.n_rows)]
     if len(coefficients) > 1:
         found += _separated(basis, coefficients, patterns, members)
+        found += _in_one_unit(basis.covariates, design) if design and len(design.units) else []
     return found
+
+
+def _in_one_unit(covariates: Covariates, design: Design) -> Iterator[str]:
+    lone = []
+    for place, column in enumerate(covariates.columns):
+        least, most = np.full((2, len(column.levels)), np.nan)
+        for table in design.rows if column.levels else ():
+            values = table.inputs[COVARIATES]
+            used = are_complete(values) & (design.weights(table) > 0)
+            levels, units = values[used, place].astype(int), design_of(table)[used, UNIT]
+            np.fmin.at(least, levels, units)
+            np.fmax.at(most, levels, units)
+        lone += [f"{column.name}={column.levels[own]}" for own in np.flatnonzero(least == most)]
+    if lone:
+        yield (
+            f"The rows with {listing(lone, 3)} lie in a single sampling unit, so the design can't "
+            "measure their error, and their intervals are too narrow; merge such levels."
+        )
 
 
 def _collinear(basis: Basis) -> Iterator[str]:
@@ -78,7 +102,11 @@ def _separated(
     for term, parts in cells.items():
         counts_in = pd.concat(parts).groupby(level=list(range(len(term)))).sum()
         if absences := list(_absences(covariates, term, counts_in.loc[:, has_rows])):
-            return [f"No row {first_few(absences, 3)}. That is perfect separation, {_ADVICE}."]
+            k = absences[0][1]
+            lacking = listing((cell for cell, own in absences if own == k), 3)
+            return [
+                f"No row with {lacking} is in component {k}. That is perfect separation, {_ADVICE}."
+            ]
     apart = np.triu((misplaced + misplaced.T < EMPTY) & np.outer(has_rows, has_rows), 1)
     for k, j in np.argwhere(apart)[:1]:
         slopes = (coefficients[j] - coefficients[k]) @ basis.to_regressors[1:].T
@@ -92,7 +120,7 @@ def _separated(
 
 
 def _few_valued(covariates: Covariates, patterns: Patterns) -> Iterable[Term]:
-    """The terms with a coefficient for each of their values. A group may well lack a cluster."""
+    """The terms with a coefficient for each of their values."""
     amounts = [place for place, own in enumerate(covariates.columns) if not own.levels]
     seen = {place: np.empty(0) for place in amounts}
     for table in patterns.chunks(thresholds.GRID_ROWS):
@@ -101,14 +129,16 @@ def _few_valued(covariates: Covariates, patterns: Patterns) -> Iterable[Term]:
         if not (seen := {place: own for place, own in grown.items() if len(own) <= 2}):
             break
     many = {covariates.columns[place].name for place in amounts if place not in seen}
-    return [
-        term for term in covariates.terms if many.isdisjoint(term) and term != (covariates.group,)
-    ]
+    return [term for term in covariates.terms if many.isdisjoint(term)]
 
 
-def _absences(covariates: Covariates, term: Term, counts: pd.DataFrame) -> Iterator[str]:
+def _absences(
+    covariates: Covariates, term: Term, counts: pd.DataFrame
+) -> Iterator[tuple[str, int]]:
+    """Each cell that lacks a component. A group may well lack one, unless it is the reference."""
     columns = [covariates.columns[covariates.place(name)] for name in term]
+    counts = counts.iloc[:1] if term == (covariates.group,) else counts
     for row, place in np.argwhere(counts.to_numpy() < thresholds.ABSENT_ROWS):
         values = zip(columns, np.atleast_1d(counts.index[row]), strict=True)
         cell = (f"{c.name}={c.levels[int(v)] if c.levels else format(v, 'g')}" for c, v in values)
-        yield f"with {':'.join(cell)!r} is in component {counts.columns[place]}"
+        yield ":".join(cell), int(counts.columns[place])

@@ -7,21 +7,21 @@ Without a correction, the table of errors is the identity.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.distributions import constraints
 from torch.nn.functional import one_hot, pad
 
 from mixzoo.analysis import thresholds
+from mixzoo.analysis.explaining.classification import Classification, Errors
 from mixzoo.analysis.uncertainty.information import inverse
 from mixzoo.data.covariates import Covariates, are_complete
-from mixzoo.data.design import Design
 from mixzoo.data.errors import InputError
 from mixzoo.data.patterns import Patterns
-from mixzoo.data.table import COVARIATES, OUTCOMES, Column, Table
+from mixzoo.data.table import OUTCOMES, Column, Table
 from mixzoo.inference.algorithms.ascent import Stopping, ascend
 from mixzoo.inference.algorithms.base import Step
 from mixzoo.inference.execution.runtime import CPU
@@ -35,36 +35,53 @@ from mixzoo.models.spaces import Parameters, Space
 _ROWS = 1 << 16  # at a time
 
 
-class Estimate(ABC):
-    """G numbers for each component, from the rows that have the input ``key`` in ``places``."""
+class Variable:
+    """The rows that have the input ``key`` in ``places``, and the errors of their assignment.
 
-    value: Tensor  # [K, G]
-    by_errors: Tensor  # [K * G, K * K], its derivatives by the table of errors
+    ``overall`` are the errors among all rows, or None if no correction is wanted.
+    """
 
-    def __init__(self, assigned: Patterns, errors: Tensor, key: str, places: slice, what: str):
-        self.errors, self.key, self.places, self.what = errors, key, places, what
-        if not any(are_complete(self._values(table)).any() for table in assigned):
+    def __init__(
+        self,
+        classification: Classification,
+        overall: Errors | None,
+        key: str,
+        places: slice,
+        what: str,
+    ) -> None:
+        self.key, self._places, design = key, places, classification.design
+        if not any(self.is_in(table).any() for table in classification.assigned):
             raise InputError(f"no row that counts has {what}")
-        self.rows = Patterns(self._reduced(table) for table in assigned)
-        if len(self._n_assigned.nonzero()) < len(errors):
+        self.rows = Patterns(map(self._reduced, classification.assigned))
+        self.n_assigned = classification.weights.new_zeros(classification.size)
+        for assigned, _, counts in self.chunks():
+            self.n_assigned.index_add_(0, assigned, counts)
+        if not self.n_assigned.all():
             raise InputError(
-                f"no row with {what} is assigned to component {int(self._n_assigned.argmin())}, "
+                f"no row with {what} is assigned to component {int(self.n_assigned.argmin())}, "
                 "so the clusters can't be compared on it"
             )
+        self.n_rows, self.degrees_of_freedom = design.size_of(self.is_in)
+        if not self.degrees_of_freedom:
+            raise InputError(f"the rows with {what} lie in a single sampling unit")
+        is_whole = overall is None or self.n_rows == design.n_rows
+        self.errors = overall if is_whole else Errors(classification, self.is_in)
+        if (
+            self.errors
+            and torch.linalg.svdvals(self.errors.table).min() < thresholds.LEAST_DISTINCTION
+        ):
+            raise InputError(
+                f"among the rows with {what}, the assignments can't tell some components apart"
+            )
 
-    @cached_property
-    def _n_assigned(self) -> Tensor:
-        totals = self.errors.new_zeros(len(self.errors))
-        for assigned, _, counts in self.chunks():
-            totals.index_add_(0, assigned, counts)
-        return totals
+    def values(self, table: Table) -> np.ndarray:
+        return table.inputs[self.key][:, self._places]
 
-    def _values(self, table: Table) -> np.ndarray:
-        return table.inputs[self.key][:, self.places]
+    def is_in(self, table: Table) -> NDArray[np.bool_]:
+        return are_complete(self.values(table))
 
     def _reduced(self, table: Table) -> Table:
-        own = table.with_inputs({self.key: self._values(table)})
-        return own[np.flatnonzero(are_complete(own.inputs[self.key]))]
+        return table.with_inputs({self.key: self.values(table)})[np.flatnonzero(self.is_in(table))]
 
     def chunks(self) -> Iterator[tuple[Tensor, np.ndarray, Tensor]]:
         """The rows' assignments [n], values [n, V] and counts [n]."""
@@ -72,39 +89,54 @@ class Estimate(ABC):
             assigned = torch.from_numpy(table.blocks[0][:, 0]).long()
             yield assigned, table.inputs[self.key], torch.from_numpy(table.frequency)
 
-    def n_rows_in(self, design: Design) -> int:
-        """How many rows it uses, whatever they weigh."""
-        total = 0.0
-        for table in design.rows:
-            used = are_complete(self._values(table)) & (design.weights(table) > 0)
-            total += table.frequency[used].sum()
-        return round(total)
+
+class _Estimate(ABC):
+    """G numbers for each component."""
+
+    value: Tensor  # [K, G]
+    by_errors: Tensor  # [K * G, K * K], its derivatives by the table of errors
+
+    def __init__(self, variable: Variable) -> None:
+        self.variable, self.rows = variable, variable.rows
+        self.errors = (
+            variable.errors.table
+            if variable.errors
+            else torch.ones_like(variable.n_assigned).diag()
+        )
 
     def influence(self, assigned: Tensor, table: Table) -> Tensor:
         """[K * G, n]: how one more copy of each row would move the value."""
         found = self.value.new_zeros(self.value.numel(), len(table))
-        if len(complete := np.flatnonzero(are_complete(values := self._values(table)))):
-            found[:, complete] = self._influence(assigned[complete], values[complete])
+        if len(used := np.flatnonzero(self.variable.is_in(table))):
+            found[:, used] = self._influence(assigned[used], self.variable.values(table)[used])
         return found
 
     @abstractmethod
     def _influence(self, assigned: Tensor, values: np.ndarray) -> Tensor: ...
 
 
-class Means(Estimate):
+def _refuse_if_constant(variable: Variable, column: Column) -> None:
+    first = variable.rows.head(1).inputs[variable.key][0, 0]
+    if all((values == first).all() for _, values, _ in variable.chunks()):
+        raise InputError(f"the outcome {column.name!r} is the same in every row")
+
+
+class Means(_Estimate):
     """An outcome's mean, or the share of each of its levels, by BCH.
 
     For levels, ML gives the same wherever those shares are between 0 and 1. Elsewhere it steps in.
     """
 
-    def __init__(self, assigned: Patterns, errors: Tensor, column: Column, place: int) -> None:
-        super().__init__(assigned, errors, OUTCOMES, slice(place, place + 1), repr(column.name))
+    def __init__(self, variable: Variable, column: Column) -> None:
+        super().__init__(variable)
+        _refuse_if_constant(variable, column)
+        errors = self.errors
         self.column = column
         self.n_levels, self.inverse = len(column.levels), torch.linalg.inv(errors)  # [w, k]
         sums = errors.new_zeros(len(errors), max(1, self.n_levels))  # by assignment
-        for own, values, counts in self.chunks():
+        for own, values, counts in self.variable.chunks():
             sums.index_add_(0, own, self._features(values) * counts[:, None])
-        corrected, self.sizes = self.inverse.T @ sums, self.inverse.T @ self._n_assigned
+        corrected, self.sizes = self.inverse.T @ sums, self.inverse.T @ variable.n_assigned
         if (self.sizes <= 0).any():
             raise InputError(
                 f"too few rows of component {int(self.sizes.argmin())} have {column.name!r} to "
@@ -140,7 +172,7 @@ class Means(Estimate):
         return influence.flatten(end_dim=1)
 
 
-class _Likeliest(Estimate):
+class _Likeliest(_Estimate):
     """The maximum of a likelihood, which EM finds. The first K * G of its numbers are the value."""
 
     by_bch = False
@@ -181,7 +213,7 @@ class _Likeliest(Estimate):
         both = torch.cat([self.free, self.errors.flatten()]).requires_grad_()
         size = len(self.free)
         hessian = both.new_zeros(size, len(both))
-        for assigned, values, counts in self.chunks():
+        for assigned, values, counts in self.variable.chunks():
             of_rows = self._e_step(both[:size], both[size:].view_as(self.errors), assigned, values)[
                 0
             ]
@@ -194,7 +226,7 @@ class _Likeliest(Estimate):
         free, terms = state["free"][0], []
 
         def rows() -> Iterator[tuple[Tensor, np.ndarray, Tensor]]:
-            for assigned, values, counts in self.chunks():
+            for assigned, values, counts in self.variable.chunks():
                 of_rows, members = self._e_step(free, self.errors, assigned, values)
                 terms.append(of_rows @ counts)
                 yield members * counts, values, counts
@@ -217,11 +249,14 @@ class LogitCoefficients(_Likeliest):
 
     ridge = RIDGE
 
-    def __init__(self, assigned: Patterns, errors: Tensor, covariates: Covariates, by_bch: bool):
-        super().__init__(assigned, errors, COVARIATES, slice(None), "every covariate")
+    def __init__(self, variable: Variable, covariates: Covariates, by_bch: bool) -> None:
+        super().__init__(variable)
+        errors = self.errors
         self.basis, self.by_bch = Basis.of(covariates, self.rows), by_bch
         self.logit = Logit(len(errors), DEFAULT_SPREAD, CPU, self.basis)
-        start = self.logit.with_shares(self._n_assigned / self._n_assigned.sum())["coefficients"]
+        start = self.logit.with_shares(variable.n_assigned / variable.n_assigned.sum())[
+            "coefficients"
+        ]
         self.find(start.flatten(), start.numel())
 
     def log_joint(self, free: Tensor, values: np.ndarray) -> Tensor:
@@ -245,11 +280,13 @@ class NormalMeans(_Likeliest):
     Its numbers are the means, the log-shares against the first, and the log of the SD.
     """
 
-    def __init__(self, assigned: Patterns, errors: Tensor, column: Column, place: int) -> None:
-        super().__init__(assigned, errors, OUTCOMES, slice(place, place + 1), repr(column.name))
+    def __init__(self, variable: Variable, column: Column) -> None:
+        super().__init__(variable)
+        _refuse_if_constant(variable, column)
+        errors = self.errors
         self.column = column
         self._centre = float(self.rows.head(1).inputs[OUTCOMES][0, 0])
-        hard = ((one_hot(own, len(errors)).T * n, y, n) for own, y, n in self.chunks())
+        hard = ((one_hot(own, len(errors)).T * n, y, n) for own, y, n in self.variable.chunks())
         self.find(self.maximize(errors, hard), len(errors))
         self.value = self.value + self._centre
 

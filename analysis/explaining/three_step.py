@@ -4,7 +4,7 @@ Standard errors follow each row's influence through all three steps: on the fit,
 assignment, and on the estimate itself.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,10 +15,10 @@ import torch
 from torch import Tensor
 
 from mixzoo.analysis import thresholds
-from mixzoo.analysis.explaining import separation
-from mixzoo.analysis.explaining.classification import Classification
+from mixzoo.analysis.explaining import outcomes, separation
+from mixzoo.analysis.explaining.classification import Classification, Errors
 from mixzoo.analysis.explaining.coefficients import COLUMNS, Coefficients
-from mixzoo.analysis.explaining.third_step import Estimate, LogitCoefficients, Means, NormalMeans
+from mixzoo.analysis.explaining.third_step import LogitCoefficients, Means, NormalMeans, Variable
 from mixzoo.analysis.uncertainty import wald
 from mixzoo.analysis.uncertainty.sandwich import design_covariances, where_measured
 from mixzoo.analysis.uncertainty.wald import Array
@@ -27,13 +27,13 @@ from mixzoo.data.detect.plan import Related
 from mixzoo.data.errors import InputError
 from mixzoo.data.patterns import MEMORY, Patterns
 from mixzoo.data.source import Source
-from mixzoo.data.table import COVARIATES, Table
+from mixzoo.data.table import COVARIATES, DESIGN, OUTCOMES, Table, is_missing
 from mixzoo.inference.execution.runtime import isolated
 from mixzoo.inference.result import Fit
 from mixzoo.inference.settings import Correction
 from mixzoo.models.mixture import MixtureModel
 
-_OUTCOME_COLUMNS = ["outcome", "level", "component", "estimate", "sd", "lower", "upper", "n_rows"]
+Estimate = LogitCoefficients | Means | NormalMeans
 
 
 @dataclass(frozen=True)
@@ -64,42 +64,48 @@ def relate_fit(
         replace(fit.schema, covariates=related.covariates),
         source.options.has_design,
     )
-    design = Design(Patterns(source.tables(schema, related.outcomes, has_design), memory))
-    df = design.degrees_of_freedom if has_design else None
+    tables = source.tables(schema, related.outcomes, has_design)
+    design = Design(Patterns(map(_unless_blank, tables), memory))
     # ML is the more precise, but for an outcome it must assume a shape (Bakk and Vermunt, 2016).
     corrections = {"covariates": "ml", "outcomes": "bch"}
     corrections = corrections if correction == "auto" else dict.fromkeys(corrections, correction)
     with isolated():
         classification = Classification(_without_empty(fit), design, memory)
-        estimates, warnings = _estimates(classification, related, corrections)
-        covariances = _covariances(classification, estimates, correction != "none")
-        warnings += _doubts(classification, correction != "none")
+        overall = Errors(classification, lambda rows: np.ones(len(rows), dtype=bool))
+        estimates, warnings = _estimates(classification, overall, related, corrections)
+        covariances = _covariances(classification, estimates)
+        warnings += _doubts(classification, overall, correction != "none")
 
-        outcomes, tests = [], list[tuple[Any, ...]]()
+        parts, tests = [], list[tuple[Any, ...]]()
         coefficients, membership = pd.DataFrame(columns=COLUMNS), pd.DataFrame()
         for own, covariance in zip(estimates, covariances, strict=True):
+            df = own.variable.degrees_of_freedom if has_design else None
             if isinstance(own, LogitCoefficients):
                 found = Coefficients(own.basis, own.value.numpy(), covariance, df)
                 coefficients, membership = found.table, found.membership(own.rows)
                 tests += found.tests.itertuples(index=False, name=None)
                 warnings += _doubts_of_covariates(own, design)
             else:
-                outcomes.append(_outcome_table(own, covariance, df, own.n_rows_in(design)))
-                free = slice(bool(own.column.levels), None)  # the first level's share follows
-                value, spread = own.value.numpy()[:, free], covariance[:, free, :, free]
-                tests += wald.tests_of_equality(own.column.name, "outcome", value, spread, df)
-    errors = pd.DataFrame(classification.errors.numpy())
+                parts.append(outcomes.table(own, covariance, df, design.effect_of_weights))
+                tests += outcomes.tests(own, covariance, df)
+                warnings += outcomes.doubts(own)
+    errors = pd.DataFrame(overall.table.numpy())
     return Relations(
         coefficients,
-        pd.concat(outcomes, ignore_index=True)
-        if outcomes
-        else pd.DataFrame(columns=_OUTCOME_COLUMNS),
+        pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=outcomes.COLUMNS),
         pd.DataFrame(tests, columns=wald.TEST_COLUMNS),
         membership,
         errors.rename_axis(index="member of", columns="assigned to"),
         corrections,
         tuple(warnings),
     )
+
+
+def _unless_blank(table: Table) -> Table:
+    """A row without any item says nothing of a cluster, so its other columns count as missing."""
+    blank = np.all([is_missing(block).all(1) for block in table.blocks], axis=0)[:, None]
+    own = {k: v if k == DESIGN else np.where(blank, np.nan, v) for k, v in table.inputs.items()}
+    return table.with_inputs(own)
 
 
 def _without_empty(fit: Fit) -> Fit:
@@ -115,28 +121,23 @@ def _without_empty(fit: Fit) -> Fit:
 
 
 def _estimates(
-    classification: Classification, related: Related, corrections: dict[str, str]
-) -> tuple[list[LogitCoefficients | Means | NormalMeans], list[str]]:
+    classification: Classification, overall: Errors, related: Related, corrections: dict[str, str]
+) -> tuple[list[Estimate], list[str]]:
     """Those that can be made, and why the others can't."""
-    rows, errors = classification.assigned, classification.errors
-    if corrections["outcomes"] == "none":
-        errors = torch.ones_like(errors[0]).diag()
-    elif torch.linalg.svdvals(errors).min() < thresholds.LEAST_DISTINCTION:
-        raise InputError(
-            "the assignments can't tell some components apart, so their errors can't be corrected; "
-            "use fewer components"
-        )
-    makers: list[Callable[[], LogitCoefficients | Means | NormalMeans]] = []
+    wanted: list[tuple[Callable[[Variable], Estimate], str, slice, str]] = []
     if related.covariates is not None:
         by_bch = corrections["covariates"] != "ml"
-        makers.append(partial(LogitCoefficients, rows, errors, related.covariates, by_bch))
+        logit = partial(LogitCoefficients, covariates=related.covariates, by_bch=by_bch)
+        wanted.append((logit, COVARIATES, slice(None), "every covariate"))
     for place, column in enumerate(related.outcomes):
-        is_normal = corrections["outcomes"] == "ml" and not column.levels
-        makers.append(partial(NormalMeans if is_normal else Means, rows, errors, column, place))
-    estimates, reasons = [], []
-    for make in makers:
+        kind = NormalMeans if corrections["outcomes"] == "ml" and not column.levels else Means
+        wanted.append(
+            (partial(kind, column=column), OUTCOMES, slice(place, place + 1), repr(column.name))
+        )
+    estimates, reasons, errors = [], [], None if corrections["outcomes"] == "none" else overall
+    for make, key, places, what in wanted:
         try:
-            estimates.append(make())
+            estimates.append(make(Variable(classification, errors, key, places, what)))
         except InputError as reason:
             reasons.append(str(reason))
     if not estimates:
@@ -144,64 +145,47 @@ def _estimates(
     return estimates, [f"Left out, for {reason}." for reason in reasons]
 
 
-def _covariances(
-    classification: Classification, estimates: Sequence[Estimate], corrected: bool
-) -> list[Array]:
+def _covariances(classification: Classification, estimates: Sequence[Estimate]) -> list[Array]:
     """Each [K, G, K, G]."""
-    through_fit = corrected and classification.allows_for_the_fit
-    apart = through_fit and not classification.are_training_rows
+    tables = list(dict.fromkeys(filter(None, (own.variable.errors for own in estimates))))
+    allowed = tables and classification.allows_for_the_fit
+    through_fit = classification.through_fit(tables) if allowed else None
 
-    def influences(table: Table) -> list[Tensor]:
-        members = classification.members(table)
-        on_errors = classification.direct_influence(members) * corrected
-        by_fit = classification.influence_through_fit(table) if through_fit else 0 * on_errors
-        on_errors = on_errors if apart else on_errors + by_fit
-        assigned = members.argmax(0)
-        return [
-            by_fit,
-            *(e.influence(assigned, table) + e.by_errors @ on_errors for e in estimates),
-        ]
+    def influences(rows: Table) -> list[Tensor]:
+        """Of each estimate, and then that part of each which is independent of the rest."""
+        members = classification.members(rows)
+        assigned, direct = members.argmax(0), [own.influence(members, rows) for own in tables]
+        by_fit = through_fit(rows) if through_fit else [0 * own for own in direct]
+        together, apart = [], []
+        for own in estimates:
+            total, of_fit = own.influence(assigned, rows), None
+            if own.variable.errors is not None:
+                place = tables.index(own.variable.errors)
+                total, of_fit = total + own.by_errors @ direct[place], own.by_errors @ by_fit[place]
+            of_fit = 0 * total if of_fit is None else of_fit
+            # If other rows made the fit, its own errors have nothing to do with these rows'.
+            together.append(total + of_fit * classification.are_training_rows)
+            apart.append(of_fit * (not classification.are_training_rows))
+        return together + apart
 
-    width = sum(own.value.numel() for own in estimates) + classification.width
-    of_errors, *covariances = design_covariances(classification.design, influences, width)
-    # If other rows made the fit, its own errors are independent of these rows'.
-    of_errors = of_errors * apart * classification.size_against_training
-    found = []
-    for own, covariance in zip(estimates, covariances, strict=True):
-        covariance = covariance + own.by_errors @ of_errors @ own.by_errors.T
+    width = 2 * sum(own.value.numel() for own in estimates) + classification.width
+    parts, found = design_covariances(classification.design, influences, width), []
+    for own, together, apart in zip(estimates, parts, parts[len(estimates) :], strict=False):
+        covariance = together + apart * classification.size_against_training
         if isinstance(own, LogitCoefficients):
             covariance = where_measured(covariance, own.by_scores, own.ridge)
         found.append(covariance.view(2 * own.value.shape).numpy())
     return found
 
 
-def _outcome_table(
-    own: Means | NormalMeans, covariance: Array, df: int | None, n_rows: int
-) -> pd.DataFrame:
-    """A yes/no outcome has rows for its second level only."""
-    column = own.column
-    first = int(len(column.levels) == 2)
-    estimate = own.value.numpy().T[first:]  # [G, K]
-    sd = np.sqrt(np.einsum("kgkg->gk", covariance).clip(min=0))[first:]
-    reach, bounds = wald.critical_value(df) * sd, (0, 1) if column.levels else (-np.inf, np.inf)
-    numbers = estimate, sd, (estimate - reach).clip(*bounds), (estimate + reach).clip(*bounds)
-    size = estimate.shape[1]
-    levels = np.repeat(column.levels[first:], size) if column.levels else None
-    cells = column.name, levels, np.tile(np.arange(size), len(estimate))
-    values = (*cells, *map(np.ravel, numbers), n_rows)
-    return pd.DataFrame(dict(zip(_OUTCOME_COLUMNS, values, strict=True)))
-
-
-def _doubts(classification: Classification, corrected: bool) -> list[str]:
-    found, right = [], classification.errors.diagonal()
+def _doubts(classification: Classification, errors: Errors, corrected: bool) -> Iterator[str]:
     if corrected and not classification.allows_for_the_fit:
-        found.append("The model is too large to allow for its own errors in the standard errors.")
-    if right.min() < thresholds.LEAST_RIGHTLY_ASSIGNED:
-        found.append(
+        yield "The model is too large to allow for its own errors in the standard errors."
+    if (right := errors.table.diagonal()).min() < thresholds.LEAST_RIGHTLY_ASSIGNED:
+        yield (
             f"Only {right.min():.0%} of the members of component {int(right.argmin())} are "
             "assigned to it, so the differences between it and the others may be understated."
         )
-    return found
 
 
 def _doubts_of_covariates(own: LogitCoefficients, design: Design) -> list[str]:
@@ -209,7 +193,9 @@ def _doubts_of_covariates(own: LogitCoefficients, design: Design) -> list[str]:
         assigned = torch.from_numpy(table.blocks[0][:, 0]).long()
         return own.members(own.free, assigned, table.inputs[COVARIATES]).numpy()
 
-    found = separation.doubts(own.basis, own.value.numpy(), own.rows, members)
-    if n_lacking := design.n_rows - own.n_rows_in(design):
-        found.append(f"The coefficients leave out {n_lacking:,} rows that lack a covariate.")
+    found = separation.doubts(own.basis, own.value.numpy(), own.rows, members, design)
+    if n_lacking := design.n_rows - own.variable.n_rows:
+        found.append(
+            f"The coefficients leave out {n_lacking:,} rows that lack a covariate or all items."
+        )
     return found

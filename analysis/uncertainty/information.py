@@ -91,11 +91,13 @@ class Information:
     def batch(self, table: Table) -> Batch:
         return Batch(self.data.feature_map, table)
 
-    def scores(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The responsibilities [K, n], and the scores [K, C + U, n] less a logit's normalizer."""
-        responsibilities = batch.responsibilities(self.mode).values
-        pairs = zip(self._slopes, responsibilities, strict=True)
-        return responsibilities, torch.stack([batch.scores(slope).mul_(r) for slope, r in pairs])
+    def complete_scores(self, batch: Batch) -> Tensor:
+        """[K, C + U, n]: a row's score if it were in each component, less a logit's normalizer."""
+        return torch.stack([batch.scores(slope) for slope in self._slopes])
+
+    def scores(self, batch: Batch) -> Tensor:
+        """The same, averaged over the row's component."""
+        return self.complete_scores(batch).mul_(batch.responsibilities(self.mode).values[:, None])
 
     def spread(self) -> Spread:
         """Between samples of the rows' own design, if they have one."""
@@ -124,7 +126,7 @@ class Information:
 
     def _terms(self, table: Table) -> list[Tensor]:
         """The rows' whole scores, and then what their covariates add to the shares."""
-        scores = self.scores(batch := self.batch(table))[1]
+        scores = self.scores(batch := self.batch(table))
         added = scores.new_zeros(len(scores), len(table))
         if batch.covariates is not None:
             chances = batch.membership(self.mode).probs.T  # type: ignore[attr-defined]

@@ -1,7 +1,9 @@
 """The columns that stand beside the items: covariates, the group, outcomes and the design."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,26 +16,45 @@ from mixzoo.data.design import (
     rows_by_unit,
     units_by_stratum,
 )
-from mixzoo.data.detect.families import Choice, stated_levels
-from mixzoo.data.detect.roles import holds_codes
+from mixzoo.data.detect.families import MAX_SCALE_LEVELS, Choice, stated_levels
+from mixzoo.data.detect.roles import AMOUNT, holds_codes, holds_dates, words_of
 from mixzoo.data.detect.summary import ColumnSummary
 from mixzoo.data.encoding import read_values
 from mixzoo.data.errors import InputError, Note, counted, listing
 from mixzoo.data.sheet import Sheet, Weighted
+from mixzoo.data.spelling import NO_ANSWER, fits
 from mixzoo.data.table import Column
 
 MAX_REGRESSORS = 200
+_NOMINAL = re.compile(r"\b(race|ethnic\w*|marital|marstat|sex|gender|employment|tenure|arm|mode)\b")
 
 
-def family_of_input(summary: ColumnSummary, is_outcome: bool) -> Choice:
+def family_of_input(summary: ColumnSummary, is_outcome: bool, notes: list[Note]) -> Choice:
     """Numbers are amounts, unless something says that they are codes."""
+    words = words_of(summary.name)
+    if holds_dates(summary):
+        raise InputError(
+            f"{summary.name!r} holds dates or times; turn them into numbers, such as years, or "
+            "list its levels in data.levels"
+        )
     if why := stated_levels(summary):
         return Choice("categorical", why)
-    if summary.whole and holds_codes(summary):
+    few = summary.whole and 2 < summary.n_levels <= MAX_SCALE_LEVELS
+    if (summary.whole and holds_codes(summary)) or (few and _NOMINAL.search(words)):
         return Choice("categorical", "numbers that are codes")
     if is_outcome and summary.whole and summary.n_levels == 2:
         return Choice("categorical", "two answers")
+    if few and not AMOUNT.search(words):
+        way_out = "If they are codes, list them in data.levels."
+        notes.append(Note("Read a few whole numbers as an amount", repr(summary.name), way_out))
     return Choice("gaussian", "amounts")
+
+
+def with_answers_first(column: Column) -> Column:
+    """So that "Don't know" is never the reference."""
+    order = sorted(range(len(column.levels)), key=lambda own: fits(NO_ANSWER, column.levels[own]))
+    levels, codes = (tuple(own[i] for i in order if own) for own in (column.levels, column.codes))
+    return replace(column, levels=levels, codes=codes)
 
 
 def covariates_of(
@@ -57,6 +78,7 @@ def covariates_of(
 def notes_on_rows(sheets: Iterable[Weighted], covariates: Covariates | None) -> list[Note]:
     """Which rows the fit leaves out, and what the design lacks."""
     n_incomplete = n_weightless = n_left = 0.0
+    notes: list[Note] = []
     lacking, units, strata = dict[str, None](), [], dict[float, str]()
     for sheet, given in sheets:
         frequency = np.ones(len(sheet)) if given is None else given
@@ -64,6 +86,7 @@ def notes_on_rows(sheets: Iterable[Weighted], covariates: Covariates | None) -> 
             design = read_design(sheet)
             units.append(rows_by_unit(design, frequency))
             strata |= _names_of_strata(sheet, design[:, STRATUM])
+            notes += _respelt(sheet)
             n_weightless += frequency[design[:, WEIGHT] == 0].sum()
             frequency = frequency * (design[:, WEIGHT] > 0)
         if covariates is not None:
@@ -77,7 +100,7 @@ def notes_on_rows(sheets: Iterable[Weighted], covariates: Covariates | None) -> 
     if not n_left:
         cause = f"lacks {listing(lacking)}" if n_incomplete else "has a weight of 0"
         raise InputError(f"no row is left to fit, for each {cause}")
-    notes, left_out = [], "Left out of the fit, but still assigned"
+    left_out = "Left out of the fit, but still assigned"
     if n_weightless:
         notes.append(Note(left_out, f"{counted(n_weightless, 'row')} with no weight"))
     if n_incomplete:
@@ -85,9 +108,17 @@ def notes_on_rows(sheets: Iterable[Weighted], covariates: Covariates | None) -> 
     if units and strata:
         n_units = units_by_stratum(merged_units(units))
         what = "A stratum with one unit is compared with the whole sample, which widens intervals"
-        way_out = "You may merge it with a similar stratum."
+        way_out = "Merge it with a similar stratum, or check that data.psu is right."
         notes += [Note(what, repr(strata[own]), way_out) for own in n_units.index[n_units == 1]]
     return notes
+
+
+def _respelt(sheet: Sheet) -> Iterator[Note]:
+    for name in filter(None, (sheet.options.strata, sheet.options.psu)):
+        cells, first = sheet.without_codes(name).cells(name), dict[str, str]()
+        for key, text in () if cells.numeric else zip(cells.keys, cells.spellings, strict=True):
+            if first.setdefault(key, text) != text:
+                yield Note("Read as one name", f"{first[key]!r} and {text!r} in {name!r}")
 
 
 def _names_of_strata(sheet: Sheet, strata: np.ndarray) -> dict[float, str]:

@@ -95,7 +95,7 @@ class ItemMaker:
             where, way_out = f"{count:,} in {summary.name!r}", "If it is an answer, set data.valid."
             self.notes.append(Note(f"Read {code!r} as missing", where, way_out))
         if any(summary.missing_words[code] for code in declared.missing):
-            self._note("Read as missing the codes that the file declares to be")
+            self._note("Read as missing the codes that the file declares missing")
         missing = (*codes, *declared.missing)
         return Column(
             summary.name, family, self.kinds[family], missing=missing, question=declared.question

@@ -8,7 +8,7 @@ import numpy as np
 from mixzoo.data.cells import is_numeric
 from mixzoo.data.detect import items, roles, ticks
 from mixzoo.data.detect.families import Choice
-from mixzoo.data.detect.inputs import family_of_input
+from mixzoo.data.detect.inputs import family_of_input, with_answers_first
 from mixzoo.data.detect.missing import may_end_in_a_code, missing_values
 from mixzoo.data.detect.plan import Entry
 from mixzoo.data.detect.requests import Requests
@@ -65,9 +65,14 @@ class Planner:
                 summary = summary.with_codes(missing_values(summary, False))
             if not summary.n_filled:
                 raise InputError(f"the {asked.inputs[name]} {name!r} is empty; leave it out")
-            choice = self._asked_of_input(name) or family_of_input(summary, name in asked.outcomes)
+            choice = self._asked_of_input(name)
+            choice = choice or family_of_input(summary, name in asked.outcomes, self.notes)
             maker = items.ItemMaker(summary, choice.family, asked.kinds, self.notes)
-            entries[name] = replace(maker.item(asked.levels.get(name), False), why=choice.why)
+            entry = maker.item(asked.levels.get(name), rounded=False)
+            columns = (
+                entry.columns if name in asked.levels else (with_answers_first(*entry.columns),)
+            )
+            entries[name] = replace(entry, why=choice.why, columns=columns)
         return {
             name: replace(own, role=asked.inputs[name], columns=(), read_as=own.columns[0])
             for name in first.names

@@ -55,6 +55,10 @@ def holds_codes(summary: ColumnSummary) -> bool:
     return bool(named or _has_long_codes(summary))
 
 
+def holds_dates(summary: ColumnSummary) -> bool:
+    return summary.share(summary.matching(rf"{spelling.DATE}|\d\d:\d\d:\d\d$")) > 0.9
+
+
 def _has_long_codes(summary: ColumnSummary) -> bool:
     return bool(_LONG_CODE.fullmatch(words_of(summary.name)) or summary.matching("^0[0-9]").any())
 
@@ -80,7 +84,7 @@ def left_out_by_name(sheet: Sheet) -> dict[str, str]:
 def left_out_by_values(summary: ColumnSummary, names: Sequence[str], as_levels: bool) -> str | None:
     """What the column is if its values show that it is no item. ``names`` are all the columns."""
     n_filled, n_levels, words = summary.n_filled, summary.n_levels, words_of(summary.name)
-    if summary.share(summary.matching(rf"{spelling.DATE}|\d\d:\d\d:\d\d$")) > 0.9:
+    if holds_dates(summary):
         return "dates or times"
     if _is_weight(summary, words, names):
         return WEIGHT

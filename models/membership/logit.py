@@ -25,7 +25,7 @@ from mixzoo.models.spaces import Parameters
 DEFAULT_SPREAD = 2.5
 MAX_COEFFICIENTS = 1000  # a step solves for all at once
 # Where a covariate separates clusters, the likelihood rises for ever. EM therefore has a prior with
-# an SD of 100, which moves an ordinary coefficient by a millionth of itself.
+# an SD of 100, which moves an ordinary coefficient by about a hundred-thousandth of itself.
 RIDGE = 1e-4
 _LEAST_SHARE = 1e-6
 
