@@ -10,7 +10,7 @@ from pyro.infer import ELBO
 from sklearn.base import clone
 
 from mixzoo.analysis.agreement import Comparison
-from mixzoo.analysis.explaining.three_step import Relations, relate_fit
+from mixzoo.analysis.explaining.relations import Relations, relate_fit
 from mixzoo.analysis.fitter import Fitter
 from mixzoo.analysis.health import FitWarning, NotConverged, unused_prior
 from mixzoo.analysis.selection import Sweep, sweep

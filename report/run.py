@@ -9,7 +9,7 @@ from mixzoo.analysis.agreement import Comparison, Confusion
 from mixzoo.analysis.checks import Checks
 from mixzoo.analysis.explaining.invariance import Invariance
 from mixzoo.analysis.explaining.one_step import coefficients_of
-from mixzoo.analysis.explaining.three_step import Relations
+from mixzoo.analysis.explaining.relations import Relations
 from mixzoo.analysis.selection import Sweep
 from mixzoo.data.detect.plan import Plan
 from mixzoo.inference.result import Fit

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from mixzoo.analysis import thresholds
-from mixzoo.analysis.explaining.third_step import Means, NormalMeans
+from mixzoo.analysis.explaining.bch import Means
+from mixzoo.analysis.explaining.likeliest import NormalMeans
 from mixzoo.analysis.uncertainty import wald
 from mixzoo.analysis.uncertainty.wald import Array
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from mixzoo.analysis.explaining.invariance import with_invariance
 from mixzoo.analysis.explaining.one_step import coefficients_of, with_covariance
-from mixzoo.analysis.explaining.three_step import Relations, relate_fit
+from mixzoo.analysis.explaining.relations import Relations, relate_fit
 from mixzoo.analysis.selection import Sweep
 from mixzoo.config import Config
 from mixzoo.data.detect.plan import Related

@@ -16,9 +16,11 @@ from torch import Tensor
 
 from mixzoo.analysis import thresholds
 from mixzoo.analysis.explaining import outcomes, separation
+from mixzoo.analysis.explaining.bch import Means
 from mixzoo.analysis.explaining.classification import Classification, Errors
 from mixzoo.analysis.explaining.coefficients import COLUMNS, Coefficients
-from mixzoo.analysis.explaining.third_step import LogitCoefficients, Means, NormalMeans, Variable
+from mixzoo.analysis.explaining.likeliest import LogitCoefficients, NormalMeans
+from mixzoo.analysis.explaining.third_step import Variable
 from mixzoo.analysis.uncertainty import wald
 from mixzoo.analysis.uncertainty.sandwich import design_covariances, where_measured
 from mixzoo.analysis.uncertainty.wald import Array
