@@ -12,6 +12,7 @@ from mixzoo.analysis.health import FitWarning, in_doubt
 from mixzoo.analysis.resampling import Resampler
 from mixzoo.data.errors import InputError
 from mixzoo.inference.result import Fit
+from mixzoo.inference.sampling.mcmc import check_sampling
 from mixzoo.inference.settings import METHODS, Criterion, Method, SelectionOptions
 
 _NEEDS_INDEPENDENCE = "takes the rows as independent, and under a sampling design they are not"
@@ -79,6 +80,8 @@ def sweep(
         raise InputError("the criterion elbo needs svi among the methods")
     if options.bootstrap and len(fitter.models) == 1 and not auto:
         raise InputError("the bootstrap compares numbers of components; give several, as in -k 2-3")
+    if "mcmc" in methods:  # before the other methods have taken their time
+        check_sampling(fitter.models[min(fitter.models)], fitter.data.patterns, fitter.settings)
     withheld: tuple[str, ...] = ()
     if fitter.data.patterns.design is not None and (folds or options.bootstrap):
         if criterion == "held_out":

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from planted import mixed
+from scipy.special import expit
 
 from mixzoo import InputError, Mixture, load
 from mixzoo.saved import FORMAT_VERSION
@@ -33,6 +34,18 @@ def test_every_released_format_opens(version):
     assert model.parameters_.sd.notna().all()
     assert model.history_.elbo.iloc[-1] == model.elbo_
     assert model.posterior_["weights.concentration"].sum() == pytest.approx(302)
+
+
+def test_a_kept_model_with_covariates_a_group_and_a_design_opens():
+    model = load(KEPT / "version2_study.mixzoo")
+    row = pd.DataFrame([{"area": "s", "age": 30, "party": "Left"}]).reindex(
+        columns=["area", "age", "party", *model.families_]
+    )
+    log_odds = model.coefficients_["estimate"] @ np.array([1, 1, 30, 1, 30])
+    assert log_odds == pytest.approx(0.7699365, abs=1e-6)
+    assert model.predict_proba(row)[0, 1] == pytest.approx(expit(log_odds))
+    assert model.coefficients_["sd"].notna().all()
+    assert (len(model.group_weights_), len(model.invariance_.items)) == (4, 6)
 
 
 def rewritten(tmp_path, change, **arrays):
