@@ -25,6 +25,7 @@ sys.path.insert(0, str(ROOT))
 SEEDS = (0, 1, 2)
 TOLERANCES = tuple(10.0**-n for n in range(1, 11))
 RATES = (0.1, 0.3, 0.03)
+DEFAULT_TOLERANCES = {"r-polca": lambda n_rows: 1e-10 / n_rows, "stepmix": lambda _: 1e-10}
 WITH_TORCH = ("mixzoo", "pomegranate", "plain-pyro")
 MARGIN = 1e-4  # on large data, "as good" is within this share
 
@@ -118,6 +119,10 @@ def measure(key, options, kept):
                     kept[name] = best_rate(
                         name, job | {"goal": ours["elbo"] * (1 + MARGIN)}, options
                     )
+                elif options.defaults and name in DEFAULT_TOLERANCES:
+                    setting = DEFAULT_TOLERANCES[name](len(x))
+                    limit = 15 + 1.2 * min(times, default=200)
+                    kept[name] = over_seeds(name, job, setting, options, limit)
                 else:  # a peer that is far behind the fastest needs no exact time
                     kept[name] = loosest(name, job, options, 15 + 1.2 * min(times, default=200))
             except Failure as failure:
@@ -172,6 +177,9 @@ def main():
         "--device", default="cpu", help="mixzoo's; a GPU is checked against the CPU"
     )
     parser.add_argument("--keep", type=Path, help="a JSON file that keeps the peers' results")
+    parser.add_argument(
+        "--defaults", action="store_true", help="poLCA and StepMix keep their own tolerances"
+    )
     options = parser.parse_args()
     kept = json.loads(options.keep.read_text()) if options.keep and options.keep.exists() else {}
     results = {}

@@ -18,6 +18,8 @@ STILL = 1e-3  # of the tolerance; a single step that gains less ends a start too
 ROUNDING = 1e-14  # of the objective, which no gain can be told from
 POLISHED_CELLS = 300_000  # up to here EM's winner is taken to the last digit, which costs little
 POLISHED_TOLERANCE, POLISHING_STEPS = 1e-9, 1000
+# In that last climb, a probability that grows so fast in a step jumps to so many rows' worth.
+LIFTED_GROWTH, LIFTED_ROWS = 1.01, 0.01
 # On small data, starts cross long plateaus and steps are cheap, so only the hopeless are dropped.
 SMALL_CELLS = 20_000
 PATIENCE, PATIENCE_IF_SMALL = 100, 1000  # cycles in which a start must be able to catch the leader

@@ -129,8 +129,7 @@ class Batch:
             return Expectation(value, sums)
         means, variances = coefficients[..., self.feature_map.n_features :].tensor_split(2, -1)
         normalizer = self.covariates.expansion(means, variances, counts)
-        value = value - normalizer.at(means.double())
-        return Expectation(value, torch.cat([sums, normalizer.packed()], -1))
+        return Expectation(value - normalizer.value, torch.cat([sums, normalizer.packed()], -1))
 
     def normalizer(self, of_z: Natural) -> Expansion:
         """Of a logit with these natural parameters [S, ...]."""

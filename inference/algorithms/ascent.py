@@ -16,6 +16,7 @@ from torch import Tensor
 from mixzoo.inference import thresholds
 from mixzoo.inference.algorithms.base import Algorithm
 from mixzoo.inference.execution.checkpoint import Checkpoint, Slot
+from mixzoo.models.part import FLOOR
 from mixzoo.models.spaces import Parameters, Space
 
 
@@ -24,7 +25,8 @@ class Stopping:
     """A start has converged when a cycle gains less than ``tolerance``; None never stops.
 
     With ``patience``, a start also leaves when that many more such gains could not catch the
-    leader of its group.
+    leader of its group. A jump raises a growing probability to at least ``lift``: from near 0,
+    plain steps take long to bring one back.
     """
 
     tolerance: float | None
@@ -32,6 +34,7 @@ class Stopping:
     accelerate: bool = True
     patience: float | None = None
     record: bool = True
+    lift: float = 0.0
 
 
 class Ascent(NamedTuple):
@@ -174,7 +177,9 @@ def _advance(
         if tolerance is not None:
             leaving = converged = (objective - old.objective).abs() < tolerance * thresholds.STILL
         if stopping.accelerate and steps_left > 1:
-            jump, length = _jump(algorithm, old.origin, state, following, old.longest)
+            jump, length = _jump(
+                algorithm, old.origin, state, following, old.longest, stopping.lift
+            )
             new = new._replace(state=jump, length=length, first=state, second=following)
 
     if phase == _AT_ORIGIN or leaving is not None or steps_left == 0:
@@ -206,7 +211,12 @@ def _leaders(finished: Tensor, climbers: _Climbers, groups: Tensor | None) -> Te
 
 
 def _jump(
-    algorithm: Algorithm, origin: Tensor, first: Tensor, second: Tensor, longest: Tensor
+    algorithm: Algorithm,
+    origin: Tensor,
+    first: Tensor,
+    second: Tensor,
+    longest: Tensor,
+    lift: float,
 ) -> tuple[Tensor, Tensor]:
     """Where the path through three states [S, P] leads, and how many plain steps away that is."""
     space, change = algorithm.space, first - origin
@@ -218,6 +228,11 @@ def _jump(
     (lower, upper), most = space.bounds, thresholds.MOST_OF_THE_WAY
     rest = (1 - most) * second
     jump = jump.clamp(most * lower + rest, most * upper + rest)
+    if lift:
+        growth = thresholds.LIFTED_GROWTH
+        grows = (second > growth * first) & (first > growth * origin) & (origin > FLOOR)
+        grows &= (lower == 0) & (upper == 1)
+        jump = jump.where(~grows, jump.clamp(min=lift))
     return space.flatten(algorithm.project(space.unflatten(jump))), length
 
 

@@ -42,8 +42,8 @@ class Dataset:
 
     @cached_property
     def chunk_size(self) -> int:
-        own = self.feature_map  # a logit holds the products of its covariates
-        width = own.n_columns + own.membership.n_features**2 // 2
+        own = self.feature_map
+        width = own.n_columns + own.membership.n_features - 1
         return chunk_rows(width, self.max_components, own.device)
 
     @property

@@ -16,14 +16,16 @@ def stopping_for(settings: Settings, data: Dataset, polish: bool = False) -> Sto
     each = thresholds.TOLERANCE_PER_PATTERN_IF_MANY if many else thresholds.TOLERANCE_PER_PATTERN
     tolerance = max(each * n_patterns, thresholds.TOLERANCE_PER_ROW * n_rows)
     tolerance = min(max(tolerance, thresholds.LEAST_TOLERANCE), thresholds.MOST_TOLERANCE)
+    lift = 0.0
     if polish and data.n_cells <= thresholds.POLISHED_CELLS:
+        lift = thresholds.LIFTED_ROWS / n_rows
         rounding = 1e-15 * n_rows**2
         tolerance = min(tolerance, max(thresholds.POLISHED_TOLERANCE, rounding))
     if settings.tol is not None:
         tolerance = settings.tol * n_rows
     small = data.n_cells <= thresholds.SMALL_CELLS and not many
     patience = None if polish else thresholds.PATIENCE_IF_SMALL if small else thresholds.PATIENCE
-    return Stopping(tolerance, settings.max_steps, settings.accelerate, patience)
+    return Stopping(tolerance, settings.max_steps, settings.accelerate, patience, lift=lift)
 
 
 def until_converged(settings: Settings, data: Dataset) -> Stopping:

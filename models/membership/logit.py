@@ -14,6 +14,8 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
+from torch.linalg import vector_norm
+from torch.nn.functional import pad
 
 from mixzoo.data.errors import InputError
 from mixzoo.models.membership.base import SHARES, Membership
@@ -56,9 +58,11 @@ class Logit(Membership):
         self.supports = self.prior_supports = {
             "coefficients": constraints.independent(constraints.real, 2)
         }
-        self._to_regressors = self.tensor(basis.rotation)  # [C - 1, R]
-        self._extent = self.tensor(basis.extent - basis.centre)  # [2, R]
-        self._reach = float(basis.largest_squares[0]) ** 0.5
+        # All rows lie in a box of the regressors, and in a ball of the standard covariates.
+        low, high = basis.extent - basis.centre
+        self._box_centre = self.tensor([1.0, *basis.rotation @ (low + high) / 2])  # [C]
+        self._box_sides = pad(self.tensor(basis.rotation * (high - low) / 2), (0, 0, 1, 0))
+        self._radii = self.tensor([0.0] + [basis.largest_squares[0] ** 0.5] * (basis.width - 1))
         self.largest_squares = self.tensor([1.0, *basis.largest_squares[1:]])  # [C]
 
     def like(self, n_components: int, device: torch.device) -> Self:
@@ -156,15 +160,13 @@ class Logit(Membership):
         If no row's log-odds move by more than d, the curvature grows by at most exp(d). The gain
         that this leaves is greatest at log(1 + d) / d of the step.
         """
-        step = (goal - start).nan_to_num(0.0, 0.0, 0.0)
-        gaps = step[..., :, None, :] - step[..., None, :, :]  # [..., K, K, C]
-        # All rows lie in a box and in a ball. The box is the tighter bound for rare levels.
-        slopes, (low, high) = gaps[..., 1:] @ self._to_regressors, self._extent
-        in_box = torch.maximum(slopes * low, slopes * high).sum(-1)
-        in_ball = self._reach * torch.linalg.vector_norm(gaps[..., 1:], dim=-1)
-        moves = gaps[..., 0] + torch.minimum(in_box, in_ball)
-        most = moves.amax((-1, -2), keepdim=True).clamp(min=1e-12)
-        return start + step * (most.log1p() / most)
+        step = (goal - start).nan_to_num_(0.0, 0.0, 0.0)
+        gaps = step.unsqueeze(-2) - step.unsqueeze(-3)  # [..., K, K, C]
+        # The box is the tighter bound for rare levels, and the ball for correlated amounts.
+        in_box = vector_norm(gaps @ self._box_sides, 1, -1).add_(gaps @ self._box_centre)
+        in_ball = vector_norm(gaps * self._radii, 2, -1).add_(gaps[..., 0])
+        most = in_box.minimum(in_ball).amax((-1, -2), keepdim=True).clamp_(min=1e-12)
+        return start.addcmul(step, most.log1p().div_(most))
 
 
 def centred(coefficients: Tensor) -> Tensor:

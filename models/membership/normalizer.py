@@ -5,8 +5,7 @@ expansion to second order, which is all that a Newton step needs. Like the other
 terms of that expansion are sums over rows.
 """
 
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -19,14 +18,14 @@ from mixzoo.data.patterns import distinct, row_hashes
 from mixzoo.data.table import Table
 from mixzoo.models.membership.basis import Basis
 
-_PAIR_SCORES = 1 << 19  # at a time
+_NUMBERS = 1 << 18  # at a time
 _GLANCE = 2048  # rows, which show whether covariates repeat
 
 
 class Expansion(NamedTuple):
-    """Near where it was taken, the normalizer is ``constant - pull.b + b.curvature.b / 2``."""
+    """Near where it was taken, the normalizer's gradient is ``curvature @ b - pull``."""
 
-    constant: Tensor  # [...]
+    value: Tensor  # [...], at that very point
     pull: Tensor  # [..., K, C]
     curvature: Tensor  # [..., K * C, K * C]
     squares: Tensor  # [..., K, C]: the squared covariates, weighted by each component's chance
@@ -39,23 +38,27 @@ class Expansion(NamedTuple):
     def packed(self) -> Tensor:
         """[..., K, width], to follow each component's other statistics."""
         shape = self.pull.shape[:-1]
-        constant = (self.constant[..., None] / shape[-1]).expand(shape)[..., None]
-        return torch.cat(
-            [constant, self.pull, self.squares, self.curvature.reshape(*shape, -1)], -1
-        )
+        value = (self.value / shape[-1])[..., None, None].expand(*shape, 1)
+        return torch.cat([value, self.pull, self.squares, self.curvature.reshape(*shape, -1)], -1)
 
     @classmethod
     def unpacked(cls, packed: Tensor, width: int) -> "Expansion":
-        constant, pull, squares, curvature = packed.tensor_split([1, 1 + width, 1 + 2 * width], -1)
         size = packed.shape[-2] * width
-        curvature = curvature.reshape(*packed.shape[:-2], size, size)
-        return cls(constant.sum((-1, -2)), pull, curvature, squares)
+        value, pull, squares, curvature = packed.split_with_sizes(
+            [1, width, width, size * width], -1
+        )
+        return cls(
+            value.sum((-1, -2)), pull, curvature.reshape(*pull.shape[:-2], size, size), squares
+        )
 
     def at(self, coefficients: Tensor) -> Tensor:
-        """[...], for coefficients [..., K, C]."""
+        """The value, with its derivatives by the coefficients [..., K, C] at which it was taken."""
+        if not coefficients.requires_grad:
+            return self.value
         flat = coefficients.flatten(-2)
         slope = (self.curvature @ flat[..., None])[..., 0] / 2 - self.pull.flatten(-2)
-        return self.constant + (slope * flat).sum(-1)
+        change = (slope * flat).sum(-1)
+        return self.value + (change - change.detach())
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +68,7 @@ class CovariateRows:
     distinct: Tensor  # [C, U]
     place: Tensor | None  # [N]; None if every row has its own
     incomplete: Tensor | None  # [N]; those that lack a covariate stand at the centre
+    _kept: dict[torch.dtype, Tensor] = field(default_factory=dict)
 
     @classmethod
     def of(cls, basis: Basis, values: NDArray[np.float64], device: torch.device) -> "CovariateRows":
@@ -95,66 +99,46 @@ class CovariateRows:
         totals = counts.new_zeros(*counts.shape[:-1], self.distinct.shape[1])
         return totals.index_add_(-1, self.place, counts)
 
-    @property
-    def nbytes(self) -> int:
-        width, n_distinct = self.distinct.shape
-        return n_distinct * (8 * width + 12 * (width * (width + 1) // 2))
-
-    @cached_property
-    def _products(self) -> dict[torch.dtype, Tensor]:
-        return {}
-
-    def products(self, dtype: torch.dtype) -> Tensor:
-        """[Q, U]: the squares, the covariates but for the constant, and the other products."""
-        if dtype not in self._products:
-            first, second, _ = _pairs(len(self.distinct), self.distinct.device)
-            rows = self.distinct.to(dtype)
-            self._products[dtype] = torch.cat([rows**2, rows[first].mul_(rows[second])])
-        return self._products[dtype]
-
     def expansion(self, coefficients: Tensor, variances: Tensor, counts: Tensor) -> Expansion:
         """At coefficients [S, K, C], for rows that have ``counts`` [N] or [S, 1, N].
 
         With ``variances``, it is of a bound on the normalizer's mean under independent normals:
         ``E log sum exp <= log sum E exp``.
         """
-        (size, width), dtype = coefficients.shape[-2:], coefficients.dtype
-        products, counts = self.products(dtype), self.by_distinct(counts)
-        linear = products[: 2 * width - 1]  # the square of the constant is the constant
-        on_squares = torch.cat([variances / 2, coefficients[..., 1:]], -1)
-        on_squares[..., 0] += coefficients[..., 0]
-        logits = on_squares @ linear  # [S, K, U]
-        top = logits.amax(-2, keepdim=True)
-        chances = logits.sub_(top).clamp_(min=-30.0).exp_()
-        total = chances.sum(-2, keepdim=True)
-        value = (total.log().add_(top) * counts).sum((-1, -2))
-        weighted = chances.div_(total) * counts.to(dtype)
-        squares, others = (weighted @ linear.T).double().tensor_split([width], -1)
-        slope = torch.cat([squares[..., :1], others], -1)
+        n_starts, size, width = coefficients.shape
+        both, counts = torch.cat([coefficients, variances], -1), self.by_distinct(counts)
+        step, value, products = max(64, _NUMBERS // coefficients.numel()), 0.0, 0.0
+        for first in range(0, counts.shape[-1], step):
+            rows, own = (
+                self._with_squares(both.dtype)[:, first : first + step],
+                counts[..., first : first + step],
+            )
+            logits = both @ rows  # [S, K, n]
+            top = logits.amax(1, keepdim=True)
+            odds = logits.sub_(top).clamp_(min=-30.0).exp_()
+            total = odds.sum(1, keepdim=True)
+            value = value + (total.log().add_(top) * own).sum((1, 2))
+            # Each component's chance times the covariates, and times the root of the row's count.
+            terms = odds.mul_(own.sqrt().to(odds.dtype).div(total))[:, :, None] * rows[:width]
+            terms = terms.view(n_starts, size * width, -1)
+            products = products + (terms @ terms.mT).double()
+        assert isinstance(value, Tensor) and isinstance(products, Tensor)
 
-        # Each row of a softmax's Hessian adds up to 0, so the pairs of components give all of it.
-        first, second, _ = _pairs(size, chances.device)
-        between = slope.new_zeros(len(chances), size, size, len(products))
-        step = max(1, _PAIR_SCORES // chances[:, 0].numel())
-        for one, other in zip(first.split(step), second.split(step), strict=True):
-            both = weighted.index_select(1, one).mul_(chances.index_select(1, other))
-            between[:, one, other] = -(both @ products.T).double()
-        between = between + between.transpose(1, 2)
-        between.diagonal(dim1=1, dim2=2).sub_(between.sum(2).mT)
-        curvature = between[..., _pairs(width, chances.device)[2]].transpose(2, 3)
-        curvature = curvature.reshape(-1, size * width, size * width)
+        blocks = products.view(n_starts, size, width, size, width)
+        moments = blocks.sum(3)  # [S, K, C, C], for the other component's chances add up to 1
+        # Each row of a softmax's Hessian adds up to 0, which gives its diagonal exactly.
+        diagonal = blocks.neg_().diagonal(dim1=1, dim2=3).zero_()
+        diagonal.sub_(blocks.sum(3).movedim(1, -1))
+        bend = products @ coefficients.double().reshape(n_starts, -1, 1)
+        pull = bend.view(n_starts, size, width) - moments[..., 0]
+        return Expansion(value, pull, products, moments.diagonal(dim1=-2, dim2=-1))
 
-        at = coefficients.double()
-        bend = (curvature @ at.reshape(len(at), -1, 1)).view_as(at)
-        constant = value + ((bend / 2 - slope) * at).sum((-1, -2))
-        return Expansion(constant, bend - slope, curvature, squares)
+    def _with_squares(self, dtype: torch.dtype) -> Tensor:
+        """[2 C, U]: the covariates, and half their squares."""
+        if dtype not in self._kept:
+            self._kept[dtype] = torch.cat([self.distinct, self.distinct**2 / 2]).to(dtype)
+        return self._kept[dtype]
 
-
-@lru_cache
-@torch.inference_mode(False)
-def _pairs(size: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """The pairs i < j, and for each (i, j) its place [size, size] after the pairs (i, i)."""
-    first, second = torch.triu_indices(size, size, 1, device=device)
-    places = torch.arange(size, device=device).diag()
-    places[first, second] = places[second, first] = size + torch.arange(len(first), device=device)
-    return first, second, places
+    @property
+    def nbytes(self) -> int:
+        return 4 * self.distinct.nbytes
