@@ -27,7 +27,7 @@ from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.part import KernelForm, Natural, Part, Statistics
 from mixzoo.models.spaces import Parameters, Unconstrained, stacked
 
-_SCORES = 1 << 24  # at a time
+_SCORES, _FEWEST_ROWS = 1 << 21, 4096  # at a time
 
 
 class _Derivatives(NamedTuple):
@@ -117,7 +117,7 @@ class Information:
         """The variance of the scores under the design over that of independent rows, on average."""
         size = self.covariance.shape[:2].numel()
         bread, independent = self.covariance.view(size, size), 0.0
-        for table in self.data.patterns.chunks(max(64, _SCORES // (4 * size))):
+        for table in self.data.patterns.chunks(max(_FEWEST_ROWS, _SCORES // size)):
             scores = self._terms(table)[0][:size]
             counts = scores.new_tensor(table.frequency)
             independent += float((bread @ scores * scores).sum(0) @ counts)
@@ -239,14 +239,18 @@ def _lost_information(data: Dataset, mode: Parameters, slopes: list[Tensor]) -> 
     for chunk in data:
         responsibilities = chunk.responsibilities(mode).values
         unsure = (responsibilities.amax(0) < 1 - thresholds.CERTAIN).nonzero()[:, 0]
-        for places in unsure.split(max(64, _SCORES // (size * width))) if len(unsure) else ():
+        for places in (
+            unsure.split(max(_FEWEST_ROWS, _SCORES // (size * width))) if len(unsure) else ()
+        ):
             batch = Batch(chunk.feature_map, chunk.table[places.cpu().numpy()])
             scores = [batch.scores(slope) for slope in slopes]  # each [C + U, n]
             r = responsibilities[:, places]
             for k in range(size):
                 for j in range(k + 1):
                     covariance = r[k] * (float(j == k) - r[j])
-                    used = (covariance.abs() > thresholds.CERTAIN).nonzero()[:, 0]
+                    doubted = (covariance.abs() > thresholds.CERTAIN).nonzero()[:, 0]
+                    # Picking rows out costs several times their product.
+                    used = doubted if 4 * len(doubted) < len(places) else slice(None)
                     left = scores[k][:, used] * (covariance * batch.counts)[used]
                     block = left @ scores[j][:, used].T
                     lost[k, :, j] += block

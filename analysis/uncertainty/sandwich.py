@@ -16,7 +16,7 @@ from mixzoo.data.table import Table
 
 Terms = Callable[[Table], Sequence[Tensor]]
 """For some rows, the terms [P, n] of each of several sets of totals."""
-_NUMBERS, _HELD = 1 << 22, 1 << 25  # terms at a time; and totals of units
+_NUMBERS, _HELD = 1 << 21, 1 << 25  # terms at a time; and totals of units
 _HELD_BY_PRIOR = 0.02  # its share of the curvature
 
 
