@@ -28,6 +28,7 @@ from mixzoo.models.part import KernelForm, Natural, Part, Statistics
 from mixzoo.models.spaces import Parameters, Unconstrained, stacked
 
 _SCORES, _FEWEST_ROWS = 1 << 21, 4096  # at a time
+_PICKING = 250
 
 
 class _Derivatives(NamedTuple):
@@ -235,6 +236,7 @@ def _slopes(
 def _lost_information(data: Dataset, mode: Parameters, slopes: list[Tensor]) -> Tensor:
     """The variance, over each row's cluster, of that row's score."""
     size, width = len(slopes), len(slopes[0])
+    picking_cost = 1 + _PICKING / width  # of a row and its product, against the product alone
     lost = slopes[0].new_zeros(size, width, size, width)
     for chunk in data:
         responsibilities = chunk.responsibilities(mode).values
@@ -249,8 +251,7 @@ def _lost_information(data: Dataset, mode: Parameters, slopes: list[Tensor]) -> 
                 for j in range(k + 1):
                     covariance = r[k] * (float(j == k) - r[j])
                     doubted = (covariance.abs() > thresholds.CERTAIN).nonzero()[:, 0]
-                    # Picking rows out costs several times their product.
-                    used = doubted if 4 * len(doubted) < len(places) else slice(None)
+                    used = doubted if picking_cost * len(doubted) < len(places) else slice(None)
                     left = scores[k][:, used] * (covariance * batch.counts)[used]
                     block = left @ scores[j][:, used].T
                     lost[k, :, j] += block

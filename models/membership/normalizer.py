@@ -107,7 +107,8 @@ class CovariateRows:
         """
         n_starts, size, width = coefficients.shape
         both, counts = torch.cat([coefficients, variances], -1), self.by_distinct(counts)
-        step, value, products = max(64, _NUMBERS // coefficients.numel()), 0.0, 0.0
+        step = max(64, _NUMBERS // coefficients.numel())
+        value = products = counts.new_zeros(())
         for first in range(0, counts.shape[-1], step):
             rows, own = (
                 self._with_squares(both.dtype)[:, first : first + step],
@@ -122,7 +123,6 @@ class CovariateRows:
             terms = odds.mul_(own.sqrt().to(odds.dtype).div(total))[:, :, None] * rows[:width]
             terms = terms.view(n_starts, size * width, -1)
             products = products + (terms @ terms.mT).double()
-        assert isinstance(value, Tensor) and isinstance(products, Tensor)
 
         blocks = products.view(n_starts, size, width, size, width)
         moments = blocks.sum(3)  # [S, K, C, C], for the other component's chances add up to 1
