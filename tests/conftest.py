@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import matplotlib
@@ -9,6 +10,9 @@ import torch
 from mixzoo.cli import main
 
 matplotlib.use("Agg")
+# The tests run in two processes, and their small fits gain nothing from more threads.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
