@@ -15,7 +15,7 @@ from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.result import Fit
 from mixzoo.inference.sampling.mcmc import check_sampling
 from mixzoo.inference.search.sizing import likely_clusters
-from mixzoo.inference.settings import MAX_COMPONENTS, Criterion, Method, Settings
+from mixzoo.inference.settings import MAX_COMPONENTS, Climber, Criterion, Method, Settings
 from mixzoo.models.catalogue import MAX_PARAMETERS
 from mixzoo.models.membership.logit import MAX_COEFFICIENTS
 from mixzoo.models.mixture import MixtureModel
@@ -37,8 +37,9 @@ class Fitter:
         if (method, size) in self._fits:
             return self._fits[method, size]
         if method == "mcmc":
-            check_sampling(self.models[size], self.data.patterns, self.settings)
-            found = fitting.sampled(self._optimum(size), self.settings, self.monitor, self.data)
+            self.check_sampling(size)
+            optimum = self._optimum(size)
+            found = fitting.sampled(optimum, self.data, self.settings, self.monitor, renumber=True)
             return self._keep(found, self.settings)
         related = []
         if len(self.models) > 1 and method != "em":
@@ -46,6 +47,9 @@ class Fitter:
         elif smaller := [k for k in self.models if k < size]:
             related = [self.fit("em", max(smaller)).parameters]
         return self._run(method, size, self.settings, related)
+
+    def check_sampling(self, size: int) -> None:
+        check_sampling(self.models[size], self.data.patterns, self.settings)
 
     def criterion(self, asked: Criterion | Literal["auto"] = "auto") -> Criterion:
         has_design = self.data.patterns.design is not None
@@ -107,13 +111,15 @@ class Fitter:
     def _optimum(self, size: int) -> Fit:
         """Where the sampler sets out. Only SVI's has the empty components that a stick expects."""
         model = self.models[size]
-        method: Method = "svi" if model.membership.leaves_empty else "em"
+        method: Climber = "svi" if model.membership.leaves_empty else "em"
         if self.settings.n_steps is None:
             return self.fit(method, size)
         to_the_top = self.settings.model_copy(update={"n_steps": None})
         return fitting.fit(method, model, self.schema, self.data, to_the_top, self.monitor)
 
-    def _run(self, method: Method, size: int, settings: Settings, related: list[Parameters]) -> Fit:
+    def _run(
+        self, method: Climber, size: int, settings: Settings, related: list[Parameters]
+    ) -> Fit:
         model = self.models[size]
         found = fitting.fit(method, model, self.schema, self.data, settings, self.monitor, related)
         return self._keep(found, settings)

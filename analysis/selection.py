@@ -12,7 +12,6 @@ from mixzoo.analysis.health import FitWarning, in_doubt
 from mixzoo.analysis.resampling import Resampler
 from mixzoo.data.errors import InputError
 from mixzoo.inference.result import Fit
-from mixzoo.inference.sampling.mcmc import check_sampling
 from mixzoo.inference.settings import METHODS, Criterion, Method, SelectionOptions
 
 _NEEDS_INDEPENDENCE = "takes the rows as independent, and under a sampling design they are not"
@@ -81,7 +80,7 @@ def sweep(
     if options.bootstrap and len(fitter.models) == 1 and not auto:
         raise InputError("the bootstrap compares numbers of components; give several, as in -k 2-3")
     if "mcmc" in methods:  # before the other methods have taken their time
-        check_sampling(fitter.models[min(fitter.models)], fitter.data.patterns, fitter.settings)
+        fitter.check_sampling(min(fitter.models))
     withheld: tuple[str, ...] = ()
     if fitter.data.patterns.design is not None and (folds or options.bootstrap):
         if criterion == "held_out":

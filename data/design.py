@@ -97,8 +97,7 @@ class Design:
     def weighted(self, table: Table) -> Table:
         """The rows that have a weight, with that in their frequency: all that a fit needs."""
         weights = table.frequency * self.weights(table)
-        inputs = {name: own for name, own in table.inputs.items() if name != DESIGN}
-        weighted = Table(table.blocks, weights, inputs)
+        weighted = table.without_input(DESIGN).with_frequency(weights)
         return weighted if weights.all() else weighted[np.flatnonzero(weights)]
 
     def weighted_tables(self) -> Iterator[Table]:

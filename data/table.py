@@ -74,6 +74,9 @@ class Table:
     def with_inputs(self, inputs: Mapping[str, NDArray[np.float64]]) -> "Table":
         return replace(self, inputs=inputs)
 
+    def without_input(self, name: str) -> "Table":
+        return self.with_inputs({key: own for key, own in self.inputs.items() if key != name})
+
     def numbers(self) -> NDArray[np.float64]:
         """All blocks side by side [N, D], with NaN for missing values."""
         return np.hstack([np.where(is_missing(block), np.nan, block) for block in self.blocks])

@@ -20,7 +20,7 @@ from mixzoo.inference.maximum_likelihood import fit_em
 from mixzoo.inference.result import Fit
 from mixzoo.inference.sampling.mcmc import check_sampling, fit_mcmc
 from mixzoo.inference.search.starts import Starts
-from mixzoo.inference.settings import Method, Settings, Sizes
+from mixzoo.inference.settings import Climber, Settings, Sizes
 from mixzoo.inference.variational import fit_svi
 from mixzoo.models.catalogue import Catalogue, models_for
 from mixzoo.models.mixture import MixtureModel
@@ -55,7 +55,7 @@ def prepare(
 
 @torch.inference_mode(False)
 def fit(
-    method: Method,
+    method: Climber,
     model: MixtureModel,
     schema: Schema,
     data: Dataset,
@@ -63,7 +63,7 @@ def fit(
     monitor: Monitor,
     related: Sequence[Parameters] = (),
 ) -> Fit:
-    """By EM or SVI. ``related`` are the estimates of other fits to the same data, to build on."""
+    """``related`` are the estimates of other fits to the same data, to build on."""
     began = time.perf_counter()
     starts = Starts(model, schema, data, settings, method, related)
     found = (fit_svi if method == "svi" else fit_em)(starts, settings, monitor)
@@ -73,16 +73,20 @@ def fit(
 
 
 @torch.inference_mode(False)
-def sampled(optimum: Fit, settings: Settings, monitor: Monitor, data: Dataset | None = None) -> Fit:
-    """A fit by MCMC that sets out from a finished fit.
-
-    With the ``data`` of that fit it is a fit in its own right. Without, it keeps that numbering.
-    """
-    began, scorer, renumber = time.perf_counter(), Scorer(optimum), data is not None
-    check_sampling(model := scorer.model, optimum.training_data(), settings)
-    if data is None:
-        patterns, memory = optimum.training_data(), settings.memory_mb << 20
-        data = Dataset(model.feature_map(patterns), patterns, ALONE, memory, model.n_components)
-    on_device = replace(optimum, model=model, parameters=scorer.parameters)
+def sampled(
+    optimum: Fit, data: Dataset, settings: Settings, monitor: Monitor, renumber: bool
+) -> Fit:
+    """A fit by MCMC that sets out from a finished fit, in whose numbering it stays if asked."""
+    began, scorer = time.perf_counter(), Scorer(optimum)
+    on_device = replace(optimum, model=scorer.model, parameters=scorer.parameters)
     found = fit_mcmc(on_device, data, settings, monitor, renumber).on_cpu()
     return replace(found, seconds=optimum.seconds + time.perf_counter() - began)
+
+
+def posterior_around(fit: Fit, settings: Settings, monitor: Monitor) -> Fit:
+    """The exact posterior of a fit by EM or SVI."""
+    model, patterns = Scorer(fit).model, fit.training_data()
+    check_sampling(model, patterns, settings)
+    memory = settings.memory_mb << 20
+    data = Dataset(model.feature_map(patterns), patterns, ALONE, memory, model.n_components)
+    return sampled(fit, data, settings, monitor, renumber=False)

@@ -17,10 +17,10 @@ from mixzoo.data.schema import Schema
 from mixzoo.data.table import Column
 from mixzoo.inference.execution.runtime import CPU
 from mixzoo.inference.settings import Method
+from mixzoo.inference.thresholds import FEWEST_IN_STICK
 from mixzoo.models.families.base import Family
 from mixzoo.models.membership.base import SHARES
 from mixzoo.models.mixture import MixtureModel
-from mixzoo.models.part import EMPTY
 from mixzoo.models.spaces import Parameters, unstacked
 
 NAMED_ARRAYS = ("parameters", "records", "path", "posterior", "intervals", "draws", "mixing")
@@ -87,10 +87,10 @@ class Fit:
 
     @property
     def n_clusters(self) -> int:
-        """K, less the last components if stick-breaking has left those empty."""
+        """K, less the last components if stick-breaking has left those all but empty."""
         if not self.model.membership.leaves_empty:
             return self.n_components
-        return 1 + max(k for k, size in enumerate(self.sizes) if size >= EMPTY)
+        return 1 + max(k for k, size in enumerate(self.sizes) if not k or size > FEWEST_IN_STICK)
 
     @property
     def n_parameters(self) -> int:

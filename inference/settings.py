@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 from mixzoo.data.options import Positive, Section, as_list
 
 Method = Literal["svi", "em", "mcmc"]
+Climber = Literal["svi", "em"]  # the methods that end at an optimum
 METHODS: tuple[Method, ...] = ("em", "svi", "mcmc")  # the first that ran describes the clusters
 Sizes = Sequence[int] | Literal["auto"]  # the numbers of components to fit
 Beta = Annotated[float, Field(ge=0, lt=1)]

@@ -74,6 +74,7 @@ MOST_RETURNS, MOST_FAILURES, MOST_ROUNDS = 2, 4, 20  # to the same optimum; to g
 # Growth may be spared if this share of the starts agree, and at least so many
 PLAIN_SHARE, PLAIN_REPEATS, PLAIN_REPEATS_IF_AUTO = 0.2, 3, 10
 FEWEST_ROWS, FEWEST_GROWN_ROWS = 1.5, 4.0  # in a component that has a density
+FEWEST_IN_STICK = 2.0  # rows, up to which the last components of a broken stick are no clusters
 LUCKY_GAIN = 15  # nats that a search may find in noise, beyond one for each parameter
 CLEAR_GAIN = 0.25  # nats for each row, before a fuller fit overrules a membership that empties
 FEWEST_TO_SHAKE, SHAKEN_SHARE = 4, 0.25  # of the components, dropped before every other round

@@ -277,7 +277,7 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
         if self._result.patterns is None:
             raise InputError("a saved model has draws only if it was fitted by mcmc")
         settings = self.fit_settings().model_copy(update={"n_steps": None})
-        fit = fitting.sampled(self._result, settings, Monitor(settings.progress))
+        fit = fitting.posterior_around(self._result, settings, Monitor(settings.progress))
         warn_of([] if fit.converged else [NotConverged.of(fit)])
         return fit
 

@@ -135,7 +135,7 @@ class FeatureMap:
         end, width = self.n_features, self.logit.n_features
         normalizer = Expansion.unpacked(statistics[..., end:], width)
         linear = (coefficients[..., :end] * statistics[..., :end]).sum((-1, -2))
-        return linear - normalizer.at(coefficients[..., end : end + width])
+        return linear - normalizer.value_with_derivatives(coefficients[..., end : end + width])
 
     def maximize(self, statistics: Tensor, previous: Parameters | None = None) -> dict[str, Tensor]:
         """The M-step of every part."""

@@ -44,7 +44,7 @@ def write_report(folder: Path, run: Run) -> None:
     most_rows = 0 if fit.schema.image_shape else _MOST_CELLS // fit.n_components
     weights = tables.weights_table(run)
     assigned = "rows assigned" if fit.design_df is None else "rows assigned, weighted"
-    weights[assigned] = [f"{size:,.0f}" for size in separation(fit).sizes]
+    weights[assigned] = [f"{size:,.0f}" for size in separation(fit).sizes[: fit.n_clusters]]
     classification = run.checks.classification.iloc[: fit.n_clusters, : fit.n_clusters]
     context: dict[str, Any] = {
         "run": run,

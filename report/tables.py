@@ -87,9 +87,9 @@ def methods_table(run: Run) -> pd.DataFrame:
 
 def weights_table(run: Run) -> pd.DataFrame:
     """Each method's weights, with the components matched to the first method's."""
-    table = {"cluster": [str(k) for k in range(run.sweep.selected)]}
+    table = {"cluster": [str(k) for k in range(run.fit.n_clusters)]}
     for fit in run.sweep.chosen:
-        if (order := run.matching(fit)) != sorted(order):
+        if (order := run.matching(fit)[: run.fit.n_clusters]) != list(range(len(order))):
             table[f"{fit.method.upper()}'s number"] = [str(k) for k in order]
         table[f"{fit.method.upper()} weight"] = [f"{fit.weights[k]:.4f}" for k in order]
         if fit.intervals is not None:

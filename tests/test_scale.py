@@ -200,6 +200,7 @@ def test_resuming_after_a_kill_and_refusing_changes(arguments, monkeypatch, refu
     assert "the data changed" in refusal(*command, "--resume", "--data", "fewer.csv")
     assert main([*command, "--resume"]) == main(["train", *arguments, "--out", "unbroken"]) == 0
     pd.testing.assert_frame_equal(estimates("out"), estimates("unbroken"), rtol=1e-12)
+    assert "nothing to resume" in refusal(*command, "--resume")
     Path("runs/run").mkdir(parents=True)
     Checkpoint(Path("runs/run-2.checkpoint"), {}, states=[{}]).write()
     assert main(["train", *arguments, "--overwrite"]) == 0

@@ -65,10 +65,12 @@ def test_the_plain_pair_trains_under_stock_pyro():
     np.testing.assert_allclose(weights.sum(-1), 1)
 
 
-def test_the_report_counts_only_the_clusters_that_have_rows(train, file):
+def test_the_report_counts_only_the_clusters_that_have_rows(train, file, capsys):
     data = file(["visits", *map(str, np.repeat([0, 100, 1000], [60, 30, 10]))])
     stick = "--set", "model.membership=stick_breaking"
     train("--data", data, "--family", "poisson", "-k", 8, *stick, report=True)
     page = (data.parent / "out" / "report.html").read_text(encoding="utf-8")
     assert "<b>3 clusters</b>" in page
     assert "cluster 3" not in page
+    weights = capsys.readouterr().out.split("SVI weight")[1].split("\n\n")[0]
+    assert [line.split()[0] for line in weights.splitlines()[1:]] == ["0", "1", "2"]

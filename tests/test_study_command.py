@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from studies import ITEMS, fit, study
-from test_scale import ROOT, torchrun
+from test_scale import ROOT, break_at, torchrun
 
 from mixzoo import inspect, load, relate
 from mixzoo.cli import main
@@ -83,6 +83,18 @@ def test_streamed_rows_on_two_workers_give_the_same_study(train):
     done = torchrun(ROOT / "train.py", *arguments, *small, "--out", "shared")
     assert done.returncode == 0, done.stderr
     assert_same_tables("whole", "shared")
+
+
+def test_a_resumed_study_ends_as_an_unbroken_one(train, monkeypatch):
+    FRAME.to_csv("study.csv", index=False)
+    arguments = ["--data", "study.csv", *SETTINGS, "--set=inference.n_init=2"]
+    train(*arguments, out="unbroken")
+    command = ["train", *arguments, "--out", "broken", "--set=output.report=false", "--resume"]
+    with monkeypatch.context() as patch:
+        break_at(patch, 6)
+        assert main([*command, "--set=inference.checkpoint_seconds=0"]) == 130
+    assert main(command) == 0
+    assert_same_tables("unbroken", "broken")
 
 
 def test_a_bad_outcome_is_refused_before_the_fit_and_a_useless_one_costs_no_fit(train, refusal):

@@ -114,9 +114,7 @@ def _without_empty(fit: Fit) -> Fit:
     """Stick-breaking's spare components take no part."""
     if not fit.model.membership.leaves_empty:
         return fit
-    size = 1 + max(
-        k for k, own in enumerate(fit.sizes) if not k or own > thresholds.FEWEST_SEPARATED
-    )
+    size = fit.n_clusters
     model = MixtureModel(fit.model.families, size, fast=True)
     parameters = model.project({name: own[:size] for name, own in fit.parameters.items()})
     return replace(fit, model=model, parameters=parameters, cache={})

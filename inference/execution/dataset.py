@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from mixzoo.data.patterns import MEMORY, Patterns
-from mixzoo.data.table import Table
+from mixzoo.data.patterns import MEMORY, Patterns, distinct
+from mixzoo.data.table import COVARIATES, Table
 from mixzoo.inference import thresholds
 from mixzoo.inference.execution.workers import ALONE, Workers
 from mixzoo.models.batch import Batch, Expectation
@@ -130,13 +130,17 @@ class Dataset:
     def as_batch(self, size: int) -> Batch:
         """Every worker's items or, past ``size`` patterns, a sample. Each counts as a real row."""
         plain = self.feature_map.without_covariates
-        if self.patterns.n_patterns > size:
-            return Batch(plain, self.patterns.sample(size))
         is_whole = [len(own) for own in self._kept] == [self.patterns.n_patterns]
-        if is_whole and self.row_weight == 1 and plain is self.feature_map:
+        if self.patterns.n_patterns > size:
+            rows = self.patterns.sample(size)
+        elif is_whole and self.row_weight == 1 and plain is self.feature_map:
             return self._kept[0]
-        rows = self.patterns.head(size)
-        return Batch(plain, rows.with_frequency(rows.frequency / self.row_weight))
+        else:
+            rows = self.patterns.head(size)
+            rows = rows.with_frequency(rows.frequency / self.row_weight)
+        if plain is not self.feature_map:  # many rows may differ only in their covariates
+            rows = distinct(rows.without_input(COVARIATES))[0]
+        return Batch(plain, rows)
 
     def precision_for(self, n_scores: int) -> torch.dtype:
         """Single precision for a search with so many scores a row, but only where it pays."""

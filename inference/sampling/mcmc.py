@@ -39,7 +39,7 @@ def check_sampling(model: MixtureModel, patterns: Patterns, settings: Settings) 
 
 
 def fit_mcmc(
-    optimum: Fit, data: Dataset, settings: Settings, monitor: Monitor, renumber: bool = True
+    optimum: Fit, data: Dataset, settings: Settings, monitor: Monitor, renumber: bool
 ) -> Fit:
     model, space = optimum.model, optimum.model.space
     goal = Goal(settings.max_steps, thresholds.GOOD_R_HAT, thresholds.GOOD_ESS)

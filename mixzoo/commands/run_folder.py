@@ -80,6 +80,8 @@ def choose_folder(out: Path | None, name: str, overwrite: bool, resume: bool) ->
             )
         if not (resume or overwrite):
             raise InputError(f"a run into {out} was interrupted; add --resume, or --overwrite")
+    elif resume and not overwrite and run_summary(out) is not None:
+        raise InputError(f"the run in {out} has finished, so there is nothing to resume")
     return out
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import scipy.linalg
 from numpy.typing import NDArray
 
 from mixzoo.data.covariates import Covariates
@@ -53,36 +52,31 @@ class Basis:
         return replace(basis, largest_squares=largest)
 
     @cached_property
-    def _factored(self) -> tuple[list[int], Array, dict[int, list[int]]]:
-        """The regressors that are kept, the root of their covariance, and what the rest repeat."""
+    def _factored(self) -> tuple[Array, dict[int, list[int]]]:
+        """By Gram-Schmidt: each regressor gives what the earlier ones leave of it."""
         variances = self.covariance.diagonal()
-        kept, root, repeats = list[int](), np.zeros_like(self.covariance), dict[int, list[int]]()
+        rotation, repeats = np.empty((0, len(variances))), dict[int, list[int]]()
         for r, variance in enumerate(variances):
-            so_far = root[: len(kept), : len(kept)]
-            along = scipy.linalg.solve_triangular(so_far, self.covariance[kept, r], lower=True)
+            along = rotation @ self.covariance[r]
+            slopes = along @ rotation  # of this regressor on the earlier ones [R]
             if variance <= (1e-13 * self.centre[r]) ** 2:
                 repeats[r] = []
             elif (rest := variance - along @ along) > _COLLINEAR * variance:
-                root[len(kept), : len(kept) + 1] = [*along, rest**0.5]
-                kept.append(r)
+                slopes[r] = -1.0
+                rotation = np.vstack([rotation, -slopes / rest**0.5])
             else:
-                slopes = scipy.linalg.solve_triangular(so_far.T, along)
-                matters = slopes**2 * variances[kept] > 1e-6 * variance
-                repeats[r] = np.array(kept)[matters].tolist()
-        return kept, root[: len(kept), : len(kept)], repeats
+                repeats[r] = np.flatnonzero(slopes**2 * variances > 1e-6 * variance).tolist()
+        return rotation, repeats
 
     @property
     def collinear(self) -> dict[int, list[int]]:
         """The regressors that are left out, each with those that it follows from."""
-        return self._factored[2]
+        return self._factored[1]
 
-    @cached_property
+    @property
     def rotation(self) -> Array:
         """[C - 1, R]"""
-        kept, root, _ = self._factored
-        rotation = np.zeros((len(kept), len(self.centre)))
-        rotation[:, kept] = scipy.linalg.solve_triangular(root, np.eye(len(kept)), lower=True)
-        return rotation
+        return self._factored[0]
 
     @property
     def width(self) -> int:
@@ -98,6 +92,6 @@ class Basis:
     @cached_property
     def to_regressors(self) -> Array:
         """[1 + R, C]: from standard coefficients to the intercept and the regressors' own."""
-        matrix: Array = scipy.linalg.block_diag(1.0, self.rotation.T)
-        matrix[0, 1:] = -self.rotation @ self.centre
+        matrix = np.pad(self.rotation.T, ((1, 0), (1, 0)))
+        matrix[0] = [1.0, *-self.rotation @ self.centre]
         return matrix

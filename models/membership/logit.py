@@ -136,7 +136,7 @@ class Logit(Membership):
 
     def expected_log_likelihood(self, natural: Natural, statistics: Statistics) -> Tensor:
         linear = self.total(natural.eta * statistics.sums)
-        return linear - self.expansion(statistics).at(natural.eta)
+        return linear - self.expansion(statistics).value_with_derivatives(natural.eta)
 
     def maximize(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
         goal, sizes = self.newton_goal(statistics, RIDGE)[0], statistics.sums[..., 0]

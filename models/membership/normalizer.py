@@ -51,8 +51,8 @@ class Expansion(NamedTuple):
             value.sum((-1, -2)), pull, curvature.reshape(*pull.shape[:-2], size, size), squares
         )
 
-    def at(self, coefficients: Tensor) -> Tensor:
-        """The value, with its derivatives by the coefficients [..., K, C] at which it was taken."""
+    def value_with_derivatives(self, coefficients: Tensor) -> Tensor:
+        """``coefficients`` [..., K, C] must be those at which it was taken."""
         if not coefficients.requires_grad:
             return self.value
         flat = coefficients.flatten(-2)
@@ -86,11 +86,7 @@ class CovariateRows:
     @property
     def values(self) -> Tensor:
         """[C, N]"""
-        return self.by_row(self.distinct)
-
-    def by_row(self, of_distinct: Tensor) -> Tensor:
-        """[..., U] to [..., N]"""
-        return of_distinct if self.place is None else of_distinct[..., self.place]
+        return self.distinct if self.place is None else self.distinct[:, self.place]
 
     def by_distinct(self, counts: Tensor) -> Tensor:
         """[..., N] to their sums [..., U]"""
