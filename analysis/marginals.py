@@ -12,7 +12,7 @@ from torch.distributions import Distribution
 
 from mixzoo.analysis import thresholds
 from mixzoo.data.errors import InputError
-from mixzoo.data.table import Column, is_missing
+from mixzoo.data.table import Column, Kind, is_missing
 from mixzoo.inference.execution.runtime import isolated
 from mixzoo.inference.result import Fit
 from mixzoo.models.batch import Batch
@@ -83,6 +83,7 @@ class Histogram:
     grid: Array  # [G]
     curves: Array  # [K, G], each component's density times its weight
     beyond: float  # the share of rows past the last bar
+    is_log: bool  # the bars are equally wide on a log scale, and densities are of the logarithm
 
 
 def histogram(fit: Fit, name: str, step: int | None = None) -> Histogram:
@@ -93,7 +94,12 @@ def histogram(fit: Fit, name: str, step: int | None = None) -> Histogram:
     values = rows.table.blocks[block][:, d]
     frequency = np.where(np.isnan(values), 0, rows.table.frequency)
     values = np.nan_to_num(values)
-    edges = _edges(values[frequency > 0], frequency[frequency > 0], column.kind == "count")
+    is_log, seen = column.kind == "positive", frequency > 0
+    if is_log:
+        edges = np.exp(_edges(np.log(values[seen]), frequency[seen], whole=False))
+        edges[[0, -1]] *= [1 - 1e-12, 1 + 1e-12]  # so that rounding loses neither end
+    else:
+        edges = _edges(values[seen], frequency[seen], column.kind == "count")
     responsibilities = rows.responsibilities(parameters).values.numpy()
     bars = np.stack(
         [np.histogram(values, edges, weights=r * frequency)[0] for r in responsibilities], 1
@@ -102,19 +108,28 @@ def histogram(fit: Fit, name: str, step: int | None = None) -> Histogram:
 
     weights, (family, own) = fit.model.shares(parameters), fit.of_column(name, step)
     cells = family.distribution(**{key: value[:, None] for key, value in own.items()})
+    grid = _grid(cells, edges[0], edges[-1], column.kind)
+    curves = (weights[:, None] * cells.log_prob(torch.from_numpy(grid)).exp()).numpy()
+    curves = curves * grid if is_log else curves
+    heights = totals / frequency.sum() / np.diff(np.log(edges) if is_log else edges)
+    blend = bars / np.maximum(totals, 1e-300)[:, None]
+    beyond = 1 - totals.sum() / frequency.sum()
+    return Histogram(edges, heights, blend, grid, curves, beyond, is_log)
+
+
+def _grid(cells: Distribution, low: float, high: float, kind: Kind) -> Array:
+    """The values [G] at which the components' curves are drawn."""
     mean, variance = _moments(cells)
     # A narrow component must not fall between the points.
     near = (mean + variance.sqrt() * torch.linspace(-4, 4, 41, device="cpu")).numpy().ravel()
-    grid = np.append(np.linspace(edges[0], edges[-1], 400), near).clip(edges[0], edges[-1])
-    if column.kind == "count":
-        grid = grid.clip(edges[0] + 0.5, edges[-1] - 0.5).round()
+    spaced = (np.geomspace if kind == "positive" else np.linspace)(low, high, 400)
+    grid = np.append(spaced, near).clip(low, high)
+    if kind == "count":
+        grid = grid.clip(low + 0.5, high - 0.5).round()
     grid = np.unique(grid)
     if cells.support is not None:
         grid = grid[cells.support.check(torch.from_numpy(grid)).view(-1, len(grid)).all(0).numpy()]
-    curves = (weights[:, None] * cells.log_prob(torch.from_numpy(grid)).exp()).numpy()
-    heights = totals / frequency.sum() / np.diff(edges)
-    blend = bars / np.maximum(totals, 1e-300)[:, None]
-    return Histogram(edges, heights, blend, grid, curves, 1 - totals.sum() / frequency.sum())
+    return grid
 
 
 def _edges(values: Array, frequency: Array, whole: bool) -> Array:

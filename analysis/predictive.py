@@ -10,6 +10,7 @@ from torch import Tensor
 
 from mixzoo.analysis.marginals import most_telling, sample_rows
 from mixzoo.analysis.thresholds import REPLICATED_COLUMNS, REPLICATED_ROWS, REPLICATES
+from mixzoo.data.table import AMOUNTS
 from mixzoo.guides.base import Guide
 from mixzoo.guides.mean_field import MeanField
 from mixzoo.inference.execution.runtime import isolated
@@ -105,7 +106,7 @@ def _statistics(
     with np.errstate(all="ignore"):
         for d, name in enumerate(shown):
             kind, n = fit.column(names[d]).kind, counts[d, 0]
-            if kind in ("count", "real"):
+            if kind in AMOUNTS:
                 sd = found[f"SD of {name}"] = np.sqrt(products[:, d, d] / n)
                 found[f"skewness of {name}"] = (centred[:, d] ** 3).sum(axis=-1) / n / sd**3
                 found[f"largest {name}"] = np.fmax.reduce(values[:, d], axis=-1)

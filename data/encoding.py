@@ -144,6 +144,12 @@ class Encoder:
         if scale * max(high, -low) > (limit := MAX_COUNT if counts else MAX_NUMBER):
             problem = f"is past the limit of {limit:g}; correct it or add it to data.missing"
             sheet.refuse(np.abs(numbers) > limit, names, problem)
+        if group[0].kind == "positive":
+            problem = (
+                f"is not above 0, as the {group[0].family} family needs; add it to data.missing "
+                "or use the gaussian family"
+            )
+            sheet.refuse(numbers <= 0, names, problem)
         if not counts:
             return numbers
         if low < 0:

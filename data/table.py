@@ -7,7 +7,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-Kind = Literal["binary", "choice", "count", "real"]
+Kind = Literal["binary", "choice", "count", "real", "positive"]
+CONTINUOUS = ("real", "positive")
+AMOUNTS = ("count", *CONTINUOUS)
 Rounding = Literal["floor", "nearest"]
 Block = NDArray[Any]
 """[N, D]: integer level codes with -1 if missing, or float64 numbers with NaN if missing."""

@@ -1,5 +1,7 @@
 """q(mean[k, d]) = Normal(loc, spread) and q(variance[k, d]) = InverseGamma(shape, scale)"""
 
+from typing import ClassVar
+
 import pyro.distributions as dist
 import torch
 from torch import Tensor
@@ -8,26 +10,31 @@ from torch.distributions.constraints import Constraint, interval, positive
 
 from mixzoo.guides.base import ConjugateGuide
 from mixzoo.models.families.gaussian import Gaussian
-from mixzoo.models.part import Natural, Statistics
+from mixzoo.models.families.lognormal import Lognormal
+from mixzoo.models.part import KernelForm, Natural, Statistics
 from mixzoo.models.spaces import Parameters
 
 
 class GaussianGuide(ConjugateGuide[Gaussian]):
-    form_type = Gaussian
+    form_type: ClassVar[type[KernelForm]] = Gaussian
     prior_types = {"mean": torch.distributions.Normal, "variance": dist.InverseGamma}
+
+    def __init__(self, part: Gaussian, form: KernelForm) -> None:
+        super().__init__(part, form)
+        self._mean_name, self._variance_name = self.prior_types
 
     @property
     def supports(self) -> dict[str, Constraint]:
         # A wide interval puts the location on the data's scale for optimisers such as Adam.
         centre, reach = self.part.constants["centre"], self.part.constants["reach"]
-        reach = reach + (self.priors["mean"].loc - centre).abs()
+        reach = reach + (self.priors[self._mean_name].loc - centre).abs()
         location = interval(centre - reach, centre + reach)
         return {"loc": location, "spread": positive, "shape": positive, "scale": positive}
 
     def posterior(
         self, loc: Tensor, spread: Tensor, shape: Tensor, scale: Tensor
     ) -> dict[str, Distribution]:
-        return {"mean": dist.Normal(loc, spread), "variance": dist.InverseGamma(shape, scale)}
+        return self.part.named(dist.Normal(loc, spread), dist.InverseGamma(shape, scale))
 
     def expected_natural(
         self, loc: Tensor, spread: Tensor, shape: Tensor, scale: Tensor
@@ -41,19 +48,19 @@ class GaussianGuide(ConjugateGuide[Gaussian]):
         if previous:
             variance = previous["scale"] / previous["shape"]
         else:
-            variance = self.part.maximize(statistics, None)["variance"]
+            variance = self.part.maximize(statistics, None)[self._variance_name]
         loc, spread = self._mean_given(variance, statistics)
         shape, scale = self._variance_given(loc, spread, statistics)
         return {"loc": loc, "spread": spread, "shape": shape, "scale": scale}
 
     def draw(self, statistics: Statistics, current: Parameters) -> Parameters:
-        mean = dist.Normal(*self._mean_given(current["variance"], statistics)).sample()
+        mean = dist.Normal(*self._mean_given(current[self._variance_name], statistics)).sample()
         variance = dist.InverseGamma(*self._variance_given(mean, 0.0, statistics)).sample()
         return self.part.project(mean, variance.clamp(max=1e100))
 
     def _mean_given(self, variance: Tensor, statistics: Statistics) -> tuple[Tensor, Tensor]:
         """Its location and its spread."""
-        prior, centre = self.priors["mean"], self.part.constants["centre"]
+        prior, centre = self.priors[self._mean_name], self.part.constants["centre"]
         certainty = prior.scale**-2 + statistics.n_observed / variance
         pull = (prior.loc - centre) / prior.scale**2 + statistics.sums[..., 0::2] / variance
         return pull / certainty + centre, certainty.rsqrt()
@@ -62,7 +69,7 @@ class GaussianGuide(ConjugateGuide[Gaussian]):
         self, loc: Tensor, spread: Tensor | float, statistics: Statistics
     ) -> tuple[Tensor, Tensor]:
         """Its shape and its scale."""
-        prior, offset = self.priors["variance"], loc - self.part.constants["centre"]
+        prior, offset = self.priors[self._variance_name], loc - self.part.constants["centre"]
         first, second = statistics.sums[..., 0::2], statistics.sums[..., 1::2]
         squares = second - 2 * offset * first + statistics.n_observed * (offset**2 + spread**2)
         shape = prior.concentration + statistics.n_observed / 2
@@ -71,8 +78,15 @@ class GaussianGuide(ConjugateGuide[Gaussian]):
     def estimate(self, loc: Tensor, spread: Tensor, shape: Tensor, scale: Tensor) -> Parameters:
         # One over the mean precision, for a nearly empty component's variance has no mean. It is
         # no less than the doubt about the mean, or an empty one would be a spike that claims rows.
-        return {"mean": loc, "variance": (scale / shape).maximum(spread**2)}
+        return self.part.named(loc, (scale / shape).maximum(spread**2))
 
     def estimate_from(self, draws: Parameters) -> Parameters:
-        variance = draws["variance"].median(0).values.maximum(draws["mean"].var(0))
-        return {"mean": draws["mean"].mean(0), "variance": variance}
+        means, variances = draws[self._mean_name], draws[self._variance_name]
+        return self.part.named(means.mean(0), variances.median(0).values.maximum(means.var(0)))
+
+
+class LognormalGuide(GaussianGuide):
+    """The same for the mean and the variance of the logs."""
+
+    form_type = Lognormal
+    prior_types = dict(zip(Lognormal.domains, GaussianGuide.prior_types.values(), strict=True))

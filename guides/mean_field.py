@@ -9,7 +9,7 @@ from torch.distributions import Distribution
 from mixzoo.guides.base import Guide
 from mixzoo.guides.bernoulli import BernoulliGuide
 from mixzoo.guides.categorical import CategoricalGuide
-from mixzoo.guides.gaussian import GaussianGuide
+from mixzoo.guides.gaussian import GaussianGuide, LognormalGuide
 from mixzoo.guides.logit import LogitGuide
 from mixzoo.guides.negative_binomial import NegativeBinomialGuide
 from mixzoo.guides.normal import NormalGuide
@@ -30,6 +30,7 @@ CLOSED_FORM_GUIDES: list[type[Guide[Any]]] = [
     CategoricalGuide,
     PoissonGuide,
     GaussianGuide,
+    LognormalGuide,
     NegativeBinomialGuide,
 ]
 

@@ -51,7 +51,8 @@ def build_parser() -> argparse.ArgumentParser:
         command.add_argument("--config", help="a YAML file, or the name of a shipped config")
         command.add_argument(
             "--family",
-            help="bernoulli, categorical, poisson, negative_binomial or gaussian "
+            help="bernoulli, categorical, poisson, negative_binomial, zero_inflated_poisson, "
+            "zero_inflated_negative_binomial, binomial, gaussian or lognormal "
             "(default: chosen for each column)",
         )
         command.add_argument(

@@ -51,9 +51,9 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
 
     Parameters
     ----------
-    family : "bernoulli", "categorical", "poisson", "negative_binomial", "gaussian" or a
-        subclass of ``Family``; or a mapping from columns to these. Where none is given, one is
-        chosen from the values.
+    family : a name in ``mixzoo.models.FAMILIES``, such as "bernoulli", "categorical", "poisson" or
+        "gaussian", or a subclass of ``Family``; or a mapping from columns to these. Where none is
+        given, one is chosen from the values.
     n_components : the number of clusters, K, or "auto" to have BIC find it.
     method : "svi", "em" or "mcmc".
     membership : "dirichlet", or "stick_breaking" for a Dirichlet process with at most K clusters.

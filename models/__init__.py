@@ -5,8 +5,11 @@ from mixzoo.models.families.base import ExponentialFamily, Family
 from mixzoo.models.families.bernoulli import Bernoulli
 from mixzoo.models.families.categorical import Categorical
 from mixzoo.models.families.gaussian import Gaussian
+from mixzoo.models.families.lognormal import Lognormal
 from mixzoo.models.families.negative_binomial import NegativeBinomial
 from mixzoo.models.families.poisson import Poisson
+from mixzoo.models.families.zero_inflated_negative_binomial import ZeroInflatedNegativeBinomial
+from mixzoo.models.families.zero_inflated_poisson import ZeroInflatedPoisson
 from mixzoo.models.membership.base import Membership
 from mixzoo.models.membership.logit import Logit
 from mixzoo.models.membership.stick_breaking import StickBreaking
@@ -22,6 +25,7 @@ __all__ = [
     "Family",
     "Gaussian",
     "Logit",
+    "Lognormal",
     "Membership",
     "MixtureModel",
     "Natural",
@@ -30,4 +34,6 @@ __all__ = [
     "Statistics",
     "StickBreaking",
     "Weights",
+    "ZeroInflatedNegativeBinomial",
+    "ZeroInflatedPoisson",
 ]

@@ -14,8 +14,11 @@ from mixzoo.models.families.base import Family, Summary
 from mixzoo.models.families.bernoulli import Bernoulli
 from mixzoo.models.families.categorical import Categorical
 from mixzoo.models.families.gaussian import Gaussian
+from mixzoo.models.families.lognormal import Lognormal
 from mixzoo.models.families.negative_binomial import NegativeBinomial
 from mixzoo.models.families.poisson import Poisson
+from mixzoo.models.families.zero_inflated_negative_binomial import ZeroInflatedNegativeBinomial
+from mixzoo.models.families.zero_inflated_poisson import ZeroInflatedPoisson
 from mixzoo.models.membership.base import Membership
 from mixzoo.models.membership.basis import Basis
 from mixzoo.models.membership.logit import DEFAULT_SPREAD, Logit
@@ -26,7 +29,17 @@ from mixzoo.models.priors import is_distribution
 
 Catalogue = Mapping[str, type[Family]]
 FAMILIES: Catalogue = {
-    family.name: family for family in (Bernoulli, Categorical, Poisson, NegativeBinomial, Gaussian)
+    family.name: family
+    for family in (
+        Bernoulli,
+        Categorical,
+        Poisson,
+        NegativeBinomial,
+        ZeroInflatedPoisson,
+        ZeroInflatedNegativeBinomial,
+        Gaussian,
+        Lognormal,
+    )
 }
 MEMBERSHIPS: Mapping[str, type[Weights]] = {own.kind: own for own in (Weights, StickBreaking)}
 MAX_PARAMETERS = 20_000_000

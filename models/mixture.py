@@ -16,7 +16,7 @@ from torch.distributions import Distribution, constraints
 from torch.distributions.constraints import Constraint
 
 from mixzoo.data.errors import InputError
-from mixzoo.data.table import Table, code_type
+from mixzoo.data.table import CONTINUOUS, Table, code_type
 from mixzoo.models.batch import Batch
 from mixzoo.models.families.base import Family
 from mixzoo.models.feature_map import FeatureMap
@@ -150,8 +150,10 @@ class MixtureModel:
             whole = (block >= 0) & (np.floor(block) == block)
             whole &= block < (family.n_levels or np.inf)
             missing = np.isnan(block) | ((block == -1) & (family.n_levels > 0))
-            if family.kind_of_values() != "real" and not (whole | missing).all():
-                raise InputError(f"{block[~(whole | missing)][0]:g} is no {family.name} value")
+            kind = family.kind_of_values()
+            valid = missing | (block > 0 if kind == "positive" else whole)
+            if kind != "real" and not valid.all():
+                raise InputError(f"{block[~valid][0]:g} is no {family.name} value")
             codes = code_type(family.n_levels)
             blocks.append(np.where(missing, -1, block).astype(codes) if family.n_levels else block)
         return Table(tuple(blocks), np.ones(len(numbers)))
@@ -186,7 +188,7 @@ class MixtureModel:
     @cached_property
     def has_density(self) -> bool:
         """Whether some column is continuous."""
-        return any(family.kind_of_values() == "real" for family in self.families)
+        return any(family.kind_of_values() in CONTINUOUS for family in self.families)
 
     def shares(self, parameters: Parameters) -> Tensor:
         """Each component's share of the rows [..., K]."""

@@ -107,3 +107,7 @@ FLOOR = 1e-10
 
 def floored_log(values: Tensor) -> Tensor:
     return values.clamp(min=FLOOR).log()
+
+
+def off_bounds(probability: Tensor) -> Tensor:
+    return probability.clamp(FLOOR, 1 - FLOOR)

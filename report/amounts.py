@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.ticker import LogFormatter
 from PIL import Image
 
 from mixzoo.analysis.marginals import Histogram, histogram, most_telling
@@ -59,6 +60,10 @@ def plot_histogram(
     tail = f"  ({view.beyond:.1%} of rows lie further right)" if view.beyond > 1e-9 else ""
     scaled = f" × {fit.schema.scale:.4g}" if fit.schema.scale != 1 else ""
     ax.set(xlabel=as_typed(name) + scaled + tail, ylabel="density", title="")
+    if view.is_log:
+        ax.set(xscale="log", ylabel="density of the logarithm")
+        ax.xaxis.set_major_formatter("{x:,.10g}")
+        ax.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1, 0.4)))
     ax.set_title("" if step is None else f"step {step}", loc="left")
     add_legend(ax)
     return finish(ax)

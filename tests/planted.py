@@ -23,6 +23,25 @@ def _levels(*probabilities):
     return stats.rv_discrete(values=(range(len(probabilities)), probabilities)).freeze()
 
 
+@dataclass(frozen=True)
+class ZeroInflated:
+    counts: object
+    extra_zeros: float
+
+    def logpmf(self, values):
+        with np.errstate(divide="ignore", invalid="ignore"):
+            own = self.counts.logpmf(values) + np.log1p(-self.extra_zeros)
+            return np.where(values == 0, np.logaddexp(own, np.log(self.extra_zeros)), own)
+
+    def rvs(self, size, random_state):
+        counts = self.counts.rvs(size=size, random_state=random_state)
+        return counts * (random_state.random(size) >= self.extra_zeros)
+
+
+def _negative_binomial(mean, size):
+    return stats.nbinom(size, size / (size + mean))
+
+
 CASES = {
     "bernoulli": Case(
         [[[0.9], [0.8], [0.2], [0.7], [0.1]], [[0.2], [0.1], [0.8], [0.2], [0.6]]],
@@ -40,7 +59,7 @@ CASES = {
     "poisson": Case([[[2.0], [9.0], [0.5]], [[8.0], [3.0], [2.0]]], stats.poisson, 0),
     "negative_binomial": Case(
         [[[3.0, 4.0], [40.0, 5.0], [2.0, 2.0]], [[30.0, 6.0], [4.0, 3.0], [12.0, 3.0]]],
-        lambda mean, size: stats.nbinom(size, size / (size + mean)),
+        _negative_binomial,
         7,
     ),
     "gaussian": Case(
@@ -48,7 +67,26 @@ CASES = {
         lambda mean, variance: stats.norm(mean, variance**0.5),
         2.5,
     ),
+    "zero_inflated_poisson": Case(
+        [[[3.0, 0.3], [12.0, 0.2], [2.0, 0.4]], [[10.0, 0.2], [4.0, 0.4], [7.0, 0.25]]],
+        lambda rate, extra_zeros: ZeroInflated(stats.poisson(rate), extra_zeros),
+        0,
+    ),
+    "zero_inflated_negative_binomial": Case(
+        [
+            [[8.0, 4.0, 0.3], [60.0, 5.0, 0.2], [7.0, 3.0, 0.2]],
+            [[50.0, 6.0, 0.2], [9.0, 4.0, 0.3], [40.0, 4.0, 0.3]],
+        ],
+        lambda mean, size, extra_zeros: ZeroInflated(_negative_binomial(mean, size), extra_zeros),
+        7,
+    ),
+    "lognormal": Case(
+        [[[9.0, 0.5], [-1.0, 0.25]], [[12.0, 0.2], [1.0, 1.0]]],
+        lambda mean, variance: stats.lognorm(variance**0.5, scale=np.exp(mean)),
+        2.5,
+    ),
 }
+MIXED = ("bernoulli", "categorical", "poisson", "negative_binomial", "gaussian")
 
 
 def planted(family, n_rows=400, seed=0, gaps=0.0):
@@ -65,8 +103,8 @@ def planted(family, n_rows=400, seed=0, gaps=0.0):
 
 
 def mixed(n_rows=300, seed=0, gaps=0.1):
-    """Columns of every family over the same clusters, and the family of each."""
-    frames = {family: planted(family, n_rows, seed, gaps).iloc[:, :2] for family in CASES}
+    """Columns of five families over the same clusters, and the family of each."""
+    frames = {family: planted(family, n_rows, seed, gaps).iloc[:, :2] for family in MIXED}
     families = {name: family for family, frame in frames.items() for name in frame}
     return pd.concat(frames.values(), axis=1), families
 

@@ -38,7 +38,7 @@ def by_hand(family, model, trace, rows):
         theta = torch.cat([own.reshape(*own.shape[:2], -1) for own in sites], -1).detach().numpy()
         for k, d in np.ndindex(theta.shape[:2]):
             cells = CASES[family].distribution(*theta[k, d])
-            log = (cells.logpdf if family == "gaussian" else cells.logpmf)(values[:, d])
+            log = (cells.logpdf if hasattr(cells, "pdf") else cells.logpmf)(values[:, d])
             gap = values[:, d] == -1 if block.n_levels else np.isnan(values[:, d])
             scores[:, k] += np.where(gap, 0, log)
     return scores
@@ -217,7 +217,7 @@ def test_with_one_component_the_elbo_is_the_evidence():
 @pytest.mark.parametrize("family", CASES)
 def test_the_loss_meets_the_exact_elbo(family):
     last = Mixture(family, n_init=1, random_state=0).fit(planted(family)).history_.iloc[-1]
-    conjugate = family not in ("gaussian", "negative_binomial")
+    conjugate = family in ("bernoulli", "categorical", "poisson", "binomial")
     assert -last.loss == pytest.approx(last.elbo, abs=0.01 if conjugate else 2)
 
 

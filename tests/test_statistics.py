@@ -29,7 +29,7 @@ def test_sds_are_those_of_a_numerical_hessian(family):
     def log_likelihood(x):
         parts = x[1:].reshape(2, data.shape[1], -1).transpose(0, 2, 1)
         cells = [CASES[family].distribution(*part) for part in parts]
-        logs = [(c.logpdf if family == "gaussian" else c.logpmf)(values) for c in cells]
+        logs = [(c.logpdf if hasattr(c, "pdf") else c.logpmf)(values) for c in cells]
         joint = np.where(gap, 0, logs).sum(axis=-1) + np.log([[x[0]], [1 - x[0]]])
         return logsumexp(joint, axis=0).sum()
 

@@ -16,7 +16,10 @@ KINDS: dict[str, Kind] = {
     "categorical": "choice",
     "poisson": "count",
     "negative_binomial": "count",
+    "zero_inflated_poisson": "count",
+    "zero_inflated_negative_binomial": "count",
     "gaussian": "real",
+    "lognormal": "positive",
 }
 MAX_SCALE_LEVELS = 11  # from 0 to 10
 

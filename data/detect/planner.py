@@ -16,7 +16,7 @@ from mixzoo.data.detect.summary import ColumnSummary
 from mixzoo.data.errors import InputError, Note
 from mixzoo.data.options import DataOptions
 from mixzoo.data.sheet import Sheet, Weighted
-from mixzoo.data.table import Column
+from mixzoo.data.table import AMOUNTS, Column
 
 _TO_MODEL = "To model one, list it in data.columns."
 _TO_APPLY_DESIGN = "To allow for it, set data.strata or data.psu."
@@ -152,7 +152,7 @@ class Planner:
         return {
             name: asked.families[name]
             for name in names
-            if name in asked.insisted and asked.kind(name) in ("count", "real")
+            if name in asked.insisted and asked.kind(name) in AMOUNTS
         }
 
     def _plain_amounts(self, families: dict[str, str]) -> dict[str, Entry]:

@@ -7,7 +7,7 @@ from mixzoo.data.errors import InputError, suggestion
 from mixzoo.data.formulas import terms_of
 from mixzoo.data.options import DataOptions
 from mixzoo.data.sheet import Sheet
-from mixzoo.data.table import Kind
+from mixzoo.data.table import AMOUNTS, Kind
 
 Families = str | Mapping[str, str] | None
 
@@ -68,5 +68,5 @@ class Requests:
     def allows_ticks(self, name: str) -> bool:
         """Whether it is left open to read a column as a tick box or a multi-select."""
         kind = self.kind(name)
-        as_it_is = kind in ("count", "real") or (kind == "choice" and name in self.singled_out)
+        as_it_is = kind in AMOUNTS or (kind == "choice" and name in self.singled_out)
         return not (as_it_is or name in self.levels)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mixzoo.data.errors import InputError
-from mixzoo.data.table import Block, is_missing
+from mixzoo.data.table import CONTINUOUS, Block, is_missing
 from mixzoo.models import newton
 from mixzoo.models.families import checks
 from mixzoo.models.kernel import Matrix, indicators
@@ -190,7 +190,7 @@ class Tabulated(FamilyForm):
 
         More is worth nothing, or a component would gain for ever by shrinking onto one value.
         """
-        if self.family.kind_of_values() != "real":
+        if self.family.kind_of_values() not in CONTINUOUS:
             return None
         steps = [np.diff(seen, prepend=-np.inf, append=np.inf) for seen in self._seen if len(seen)]
         nearest = np.concatenate([np.empty(0), *(np.fmin(own[:-1], own[1:]) for own in steps)])

@@ -12,7 +12,7 @@ below ``resolution**2 / (2 pi)``, where a value's density times the gap to its n
 """
 
 import math
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import pyro.distributions as dist
@@ -20,19 +20,20 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
-from mixzoo.data.table import Block
+from mixzoo.data.table import Block, Kind
 from mixzoo.models.families.base import ExponentialFamily, Summary
 from mixzoo.models.families.forms import too_narrow
 from mixzoo.models.kernel import Matrix
 from mixzoo.models.part import Natural, Statistics
 from mixzoo.models.spaces import Parameters
 
+T = TypeVar("T")
 _LOG_TWO_PI = math.log(2 * math.pi)
 _MOST_OF_VARIANCE, _SIZEABLE = 0.8, 15  # from one value, in a cluster of so many rows
 
 
 class Gaussian(ExponentialFamily):
-    kind = "real"
+    kind: ClassVar[Kind] = "real"
     domains = {"mean": constraints.real, "variance": constraints.positive}
     uncalibrated = {"mean": 0.0, "spread": 100.0, "scale": 0.01}
     # The data's median, twice its range, and the step between its values.
@@ -42,7 +43,10 @@ class Gaussian(ExponentialFamily):
     def prior(
         self, mean: Any = None, spread: Any = None, shape: Any = 0.1, scale: Any = None
     ) -> dict[str, Distribution]:
-        return {"mean": dist.Normal(mean, spread), "variance": dist.InverseGamma(shape, scale)}
+        return self.named(dist.Normal(mean, spread), dist.InverseGamma(shape, scale))
+
+    def named(self, mean: T, variance: T) -> dict[str, T]:
+        return dict(zip(self.domains, (mean, variance), strict=True))
 
     def distribution(self, mean: Tensor, variance: Tensor) -> Distribution:
         return dist.Normal(mean, variance.sqrt())
@@ -71,8 +75,11 @@ class Gaussian(ExponentialFamily):
 
     # The same on the kernel, with T(x) = (x - centre, (x - centre)^2)
 
+    def on_normal_scale(self, values: Block) -> Block:
+        return values
+
     def features(self, values: Block) -> Matrix:
-        centred = values - self.constants["centre"].cpu().numpy()
+        centred = self.on_normal_scale(values) - self.constants["centre"].cpu().numpy()
         centred[np.isnan(centred)] = 0.0
         return np.stack([centred, centred**2], axis=-1).reshape(len(values), -1)
 
@@ -97,23 +104,27 @@ class Gaussian(ExponentialFamily):
         return self.project(offset + self.constants["centre"], variance)
 
     def project(self, mean: Tensor, variance: Tensor) -> Parameters:
-        return {"mean": mean, "variance": variance.maximum(self.least_variance(mean))}
+        return self.named(mean, variance.maximum(self.least_variance(mean)))
 
     def advice(self, values: Block, responsibilities: Tensor, own: Parameters) -> dict[int, str]:
-        held = own["variance"] <= 1.01 * self.least_variance(own["mean"])
-        return too_narrow(held, values, responsibilities) | _outliers(values, responsibilities, own)
+        mean, variance = (own[name] for name in self.domains)
+        held = variance <= 1.01 * self.least_variance(mean)
+        outliers = _outliers(values, self.on_normal_scale(values), responsibilities, mean)
+        return too_narrow(held, values, responsibilities) | outliers
 
 
-def _outliers(values: Block, responsibilities: Tensor, own: Parameters) -> dict[int, str]:
+def _outliers(
+    values: Block, normal: Block, responsibilities: Tensor, means: Tensor
+) -> dict[int, str]:
     """Advice for the columns in which one value makes most of a sizeable cluster's variance."""
-    advice, cells = {}, torch.from_numpy(values)
-    for weights, mean in zip(responsibilities, own["mean"], strict=True):
+    advice, cells = {}, torch.from_numpy(normal)
+    for weights, mean in zip(responsibilities, means, strict=True):
         squares = (weights[:, None] * (cells - mean) ** 2).nan_to_num()  # [N, D]
         largest, row = squares.max(0)
         is_lone = (largest > _MOST_OF_VARIANCE * squares.sum(0)) & (weights[row] <= 1)
         for d in (is_lone & (weights.sum() >= _SIZEABLE)).nonzero()[:, 0].tolist():
             advice[d] = (
-                f"has an outlier, {cells[row[d], d]:g}, which makes most of a cluster's variance; "
+                f"has an outlier, {values[row[d], d]:g}, which makes most of a cluster's variance; "
                 "correct it, or add it to data.missing"
             )
     return advice

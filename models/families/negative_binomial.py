@@ -68,7 +68,10 @@ class NegativeBinomialTable(Tabulated):
         return True
 
     def natural(self, mean: Tensor, size: Tensor) -> Natural:
-        return Natural(self.log_pmf(self.log_rising(size), *self.linear_terms(mean, size)))
+        return Natural(self.log_pmf_at(mean, size))
+
+    def log_pmf_at(self, mean: Tensor, size: Tensor) -> Tensor:
+        return self.log_pmf(self.log_rising(size), *self.linear_terms(mean, size))
 
     def log_rising(self, size: Tensor) -> Tensor:
         """``log Gamma(x + size) - log Gamma(size)``: [..., D] to [..., F]."""
@@ -106,5 +109,5 @@ class NegativeBinomialTable(Tabulated):
         newton = (slope / (curvature.abs() + 1e-300)).clamp(-2, 2)
         tried = torch.stack([size * newton.exp(), size * (newton / 4).exp(), moments])
         sizes = torch.cat([tried.clamp(min=MIN_SIZE).minimum(largest), size[None]])  # [4, ..., D]
-        best = self.total(sums * self.natural(mean, sizes).eta).argmax(0, keepdim=True)
+        best = self.total(sums * self.log_pmf_at(mean, sizes)).argmax(0, keepdim=True)
         return {"mean": mean, "size": sizes.gather(0, best)[0]}

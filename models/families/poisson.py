@@ -23,6 +23,7 @@ from torch.distributions import Distribution, constraints
 
 from mixzoo.data.table import Block
 from mixzoo.models.families.base import ExponentialFamily, Summary
+from mixzoo.models.families.counts import log_factorials
 from mixzoo.models.families.rates import LEAST_COUNT, follows_rates, most_prior_rows
 from mixzoo.models.kernel import Matrix
 from mixzoo.models.part import FLOOR, Natural, Statistics, floored_log
@@ -62,14 +63,7 @@ class Poisson(ExponentialFamily):
         return counts
 
     def log_base(self, values: Block) -> NDArray[np.float64]:
-        counts = np.fmax(values, 0.0)
-        if (largest := int(counts.max())) < counts.size:
-            table = torch.from_numpy(np.arange(1.0, largest + 2)).lgamma().numpy()
-            log_factorials = table.take(counts.astype(np.intp))
-        else:
-            log_factorials = torch.from_numpy(counts + 1).lgamma().numpy()
-        total: NDArray[np.float64] = -np.einsum("nd->n", log_factorials)
-        return total
+        return -log_factorials(values)
 
     def natural(self, rate: Tensor) -> Natural:
         return Natural(floored_log(rate), rate)  # each [..., K, D]
