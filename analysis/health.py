@@ -17,6 +17,7 @@ from mixzoo.inference.assignment import Scorer
 from mixzoo.inference.result import Fit
 from mixzoo.inference.search.ranking import are_lone
 from mixzoo.inference.settings import Method, Settings
+from mixzoo.models.families.forms import FittedBlock
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.part import EMPTY
 
@@ -161,11 +162,11 @@ def _look_at_rows(fit: Fit, is_cap: bool) -> Iterator[str]:
             yield f"Components {int(twins[0])} and {k} are the same; use fewer components."
             break
 
-    blocks = zip(
-        fit.model.families, batch.feature_map.family_forms, batch.table.blocks, strict=True
-    )
-    for family, form, block in blocks:
-        advice = form.advice(block, responsibilities, family.own(fit.parameters))
+    for place, family in enumerate(fit.model.families):
+        values, exposure = batch.table.blocks[place], batch.table.exposures.get(place)
+        own, is_alone = family.own(fit.parameters), len(fit.schema.columns) == 1
+        fitted = FittedBlock(values, exposure, responsibilities, own, is_alone)
+        advice = batch.feature_map.family_forms[place].advice(fitted) | family.caveats(fitted)
         for index, text in list(advice.items())[:1]:
             more = f" The same goes for {len(advice) - 1} more." if len(advice) > 1 else ""
             yield f"Column {family.columns[index]!r} {text}.{more}"

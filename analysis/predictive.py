@@ -10,7 +10,7 @@ from torch import Tensor
 
 from mixzoo.analysis.marginals import most_telling, sample_rows
 from mixzoo.analysis.thresholds import REPLICATED_COLUMNS, REPLICATED_ROWS, REPLICATES
-from mixzoo.data.table import AMOUNTS
+from mixzoo.data.table import AMOUNTS, Table
 from mixzoo.guides.base import Guide
 from mixzoo.guides.mean_field import MeanField
 from mixzoo.inference.execution.runtime import isolated
@@ -31,7 +31,7 @@ def posterior_of(fit: Fit) -> Parameters:
 def predictive_check(fit: Fit) -> pd.DataFrame:
     """Each statistic with its central 95% over the replicates, the most surprising first.
 
-    Each replicate has its own draw of the parameters, and the data's missing cells.
+    Each replicate has its own draw of the parameters, and the data's missing cells and exposures.
     """
     fit = fit.without_covariates
     patterns, rng = fit.training_data(), np.random.default_rng(0)
@@ -45,7 +45,7 @@ def predictive_check(fit: Fit) -> pd.DataFrame:
     blocks = [table.blocks[block][:, d] for block, d in places]
     observed = np.stack([np.where(b < 0, np.nan, b) if b.dtype.kind == "i" else b for b in blocks])
     with isolated():
-        replicated = np.where(np.isnan(observed), np.nan, _replicate(fit, places, len(table)))
+        replicated = np.where(np.isnan(observed), np.nan, _replicate(fit, places, table))
 
     own, others = _statistics(fit, names, observed[None]), _statistics(fit, names, replicated)
     records = []
@@ -62,14 +62,16 @@ def predictive_check(fit: Fit) -> pd.DataFrame:
     return result.sort_values("z", key=lambda z: -z.abs(), ignore_index=True)
 
 
-def _replicate(fit: Fit, places: list[tuple[int, int]], n_rows: int) -> NDArray[np.float64]:
+def _replicate(fit: Fit, places: list[tuple[int, int]], like: Table) -> NDArray[np.float64]:
     """[replicates, columns, rows]"""
     shares, of_columns = _parameter_draws(fit, places)
-    z = torch.multinomial(shares, n_rows, replacement=True)
+    z = torch.multinomial(shares, len(like), replacement=True)
     replicate, drawn = torch.arange(REPLICATES, device="cpu")[:, None], []
-    for (block, _), parameters in zip(places, of_columns, strict=True):
+    for (block, d), parameters in zip(places, of_columns, strict=True):
         chosen = {name: value[replicate, z] for name, value in parameters.items()}
-        drawn.append(fit.model.families[block].distribution(**chosen).sample().double())
+        family, exposure = fit.model.families[block], like.exposures.get(block)
+        cells = family.cells(chosen, None if exposure is None else family.tensor(exposure[:, d]))
+        drawn.append(cells.sample().double())
     return torch.stack(drawn, dim=1).numpy()
 
 

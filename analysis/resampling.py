@@ -77,14 +77,14 @@ class Resampler:
         return total
 
     def replicates(self, fit: Fit, count: int, rng: np.random.Generator) -> Iterator[Table]:
-        """Data sets drawn from the fit, with the missing cells and covariates of the real one."""
+        """Data sets drawn from the fit, with the gaps, covariates and exposures of the real one."""
         rows = self.table[np.arange(len(self.table)).repeat(self.table.frequency.astype(int))]
         mask = torch.from_numpy(np.hstack([is_missing(block) for block in rows.blocks]))
         scorer = Scorer(fit)
         for _ in range(count):
             values, _ = scorer.simulate(fit.n_rows, int(rng.integers(2**31)), rows)
             drawn = fit.model.table(values.masked_fill(mask, torch.nan))
-            yield distinct(drawn.with_inputs(rows.inputs))[0]
+            yield distinct(replace(rows, blocks=drawn.blocks, frequency=drawn.frequency))[0]
 
     @torch.inference_mode()
     def refit(

@@ -44,6 +44,7 @@ Texts = Annotated[tuple[Text, ...], BeforeValidator(as_list)]
 Codes = Annotated[tuple[Text, ...] | dict[Text, Texts], BeforeValidator(_codes)]
 """Values for every column, or for each of some columns."""
 Separator = Annotated[str, BeforeValidator(_separator), Field(min_length=1, max_length=1)]
+Trials = Annotated[int, Field(gt=0, le=10**10)] | str  # their number, or the column that has it
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
@@ -66,6 +67,8 @@ class DataOptions(Section):
     weight: Text | None = None
     strata: Text | None = None
     psu: Text | None = None
+    exposure: Text | dict[Text, Text] | None = None
+    trials: Trials | dict[Text, Trials] | None = None
     missing: Codes = ()
     valid: Codes = ()
     levels: dict[Text, Texts] = {}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from mixzoo.data import spelling
 from mixzoo.data.covariates import Covariates
-from mixzoo.data.table import Column, Rounding
+from mixzoo.data.table import Column, Exposure, Rounding
 
 
 @dataclass(frozen=True)
@@ -25,16 +25,24 @@ class Schema:
 
     @cached_property
     def groups(self) -> list[list[Column]]:
-        """Columns with the same family and number of levels share a block."""
-        groups: dict[tuple[str, int], list[Column]] = {}
+        """Columns with the same family and number of levels share a block.
+
+        Counts with an exposure stand apart from those without.
+        """
+        groups: dict[tuple[str, int, bool], list[Column]] = {}
         for column in self.columns:
-            groups.setdefault((column.family, len(column.levels)), []).append(column)
+            key = column.family, len(column.levels), column.exposure is None
+            groups.setdefault(key, []).append(column)
         return list(groups.values())
 
     @cached_property
     def stored_columns(self) -> list[Column]:
         """The columns in the order of the blocks side by side."""
         return [column for group in self.groups for column in group]
+
+    @cached_property
+    def exposures(self) -> list[Exposure]:
+        return list(dict.fromkeys(column.exposure for column in self.columns if column.exposure))
 
     @cached_property
     def origins(self) -> dict[str, list[Column]]:
@@ -60,6 +68,7 @@ class Schema:
                 table[name] = stored[column].astype(np.int64)
             else:
                 table[name] = stored[column] / self.scale
+        table |= {own.column.name: own.typical for own in self.exposures if own.column}
         return pd.DataFrame(table)
 
 

@@ -24,6 +24,7 @@ from mixzoo.data.detect.planner import Planner
 from mixzoo.data.detect.requests import Families, Requests
 from mixzoo.data.encoding import Encoder, check_frequency, read_frequency, read_values
 from mixzoo.data.errors import InputError, Note, listing, merged
+from mixzoo.data.exposures import with_exposures
 from mixzoo.data.options import DataOptions
 from mixzoo.data.patterns import MEMORY, Patterns
 from mixzoo.data.readers import arrays, delimited, files, images, labelled, parquet, workbooks
@@ -146,6 +147,7 @@ class Source:
         n_inputs = len(first.names) - (0 if first.named else len(options.reserved))
         asked, read = planner.asked, _inputs_in(entries)
         covariates = covariates_of(asked.terms, read, asked.group)
+        columns = asked.exposures.attached(columns, read, self, planner.notes)
         schema = Schema(
             columns, first.named, options.rounding, options.scale, shape, n_inputs, covariates
         )
@@ -161,7 +163,7 @@ class Source:
         only = {
             "columns": list(schema.origins) if schema.named else None,
             "covariates": (),
-            "group": None,
+            **dict.fromkeys(("group", "exposure", "trials")),
         }
         asked = Requests(self.first, self.options.model_copy(update=only), None, KINDS)
         planner = Planner(self, self.first, self.options, asked)
@@ -197,15 +199,18 @@ class Source:
             yield table.with_inputs(inputs)
 
     def encoded(self, schema: Schema) -> Iterator[tuple[Sheet, Table]]:
-        """Every row's items and covariates."""
+        """Every row's items, exposures and covariates."""
         schema = replace(schema, rounding=self.options.rounding, scale=self.options.scale)
         covariates = schema.covariates.columns if schema.covariates else ()
         tell = self._tell_of_unseen
         unseen, new_levels = (Unseen(own) if tell else None for own in (schema, Schema(covariates)))
         for sheet, frequency in self:
-            table = Encoder(schema, self._aligned(sheet, schema), frequency, unseen).table()
+            items = self._aligned(sheet, schema)
+            table = Encoder(schema, items, frequency, unseen).table()
             if unseen is not None:
                 unseen.add_table(table)
+            if schema.exposures:
+                table = with_exposures(table, schema, sheet, items)
             if covariates:
                 values = read_values(covariates, sheet, frequency, new_levels)
                 table = table.with_inputs({COVARIATES: values})

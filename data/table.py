@@ -17,6 +17,15 @@ COVARIATES, DESIGN, OUTCOMES = "covariates", "design", "outcomes"  # the names o
 
 
 @dataclass(frozen=True)
+class Exposure:
+    """What a count was counted in: hours, people or, for a binomial, trials."""
+
+    column: "Column | None"  # None if it is the same in every row
+    typical: float  # at which new rows are drawn
+    is_trials: bool = False
+
+
+@dataclass(frozen=True)
 class Column:
     """One modelled column, with all that is needed to read it from any later file."""
 
@@ -31,6 +40,7 @@ class Column:
     question: str = ""
     tick: str | None = None  # what a tick box holds when ticked, or a multi-select's option
     multi_select: tuple[str, str] | None = None  # the column that lists it, and its separator
+    exposure: Exposure | None = None
 
     @property
     def origin(self) -> str:
@@ -43,11 +53,13 @@ class Table:
     """One block for each group of like columns, and how often each row occurred.
 
     ``inputs`` are what else is known of the rows, each [N, V], as numbers with NaN if missing.
+    ``exposures`` are [N, D], by the index of their block, and all above 0.
     """
 
     blocks: tuple[Block, ...]
     frequency: NDArray[np.float64]  # [N]
     inputs: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
+    exposures: Mapping[int, Block] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.frequency)
@@ -59,12 +71,14 @@ class Table:
     @property
     def arrays(self) -> list[NDArray[Any]]:
         """All that tells one row from another."""
-        return [*self.blocks, *self.inputs.values()]
+        return [*self.blocks, *self.inputs.values(), *self.exposures.values()]
 
     def like(self, arrays: Sequence[NDArray[Any]], frequency: NDArray[np.float64]) -> "Table":
         """Other rows with the same columns."""
-        inputs = zip(self.inputs, arrays[len(self.blocks) :], strict=True)
-        return Table(tuple(arrays[: len(self.blocks)]), frequency, dict(inputs))
+        each = iter(arrays)
+        blocks = tuple(next(each) for _ in self.blocks)
+        inputs = {name: next(each) for name in self.inputs}
+        return Table(blocks, frequency, inputs, {index: next(each) for index in self.exposures})
 
     @property
     def nbytes(self) -> int:
@@ -93,7 +107,7 @@ def concatenate(tables: Sequence[Table]) -> Table:
 
 
 def is_missing(block: Block) -> NDArray[np.bool_]:
-    return np.isnan(block) if block.dtype.kind == "f" else block < 0
+    return np.isnan(block) if block.dtype.kind in "fc" else block < 0
 
 
 def code_type(n_levels: int) -> type[np.signedinteger[Any]]:

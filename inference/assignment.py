@@ -80,17 +80,20 @@ class Scorer:
     def simulate(self, n_rows: int, seed: int, like: Table | None = None) -> tuple[Tensor, Tensor]:
         """New rows [N, D] as level codes and numbers, and their components [N].
 
-        They have the covariates of the rows ``like``, or else the overall weights.
+        They have the covariates and the exposures of the rows ``like``, or else the overall weights
+        and the typical exposures.
         """
         size = max(1, _DRAWN_NUMBERS * self.model.n_components // sum(self.model.space.sizes))
         given, sites = partial(self.model.sample_rows, self.parameters, None), list[Any]()
         with isolated(seed, self.device):
             for start in range(0, n_rows, size):
-                known = {}
-                if like is not None and self.model.logit:
+                known, exposures = {}, {}
+                if like is not None and (self.model.logit or like.exposures):
                     rows = self.model.encode(like[start : start + size])
-                    known["z"] = rows.membership(self.parameters).sample()
+                    exposures = rows.exposures
+                    if self.model.logit:
+                        known["z"] = rows.membership(self.parameters).sample()
                 traced = poutine.trace(poutine.condition(given, known))
-                sites.append(traced.get_trace(min(size, n_rows - start)).nodes)
+                sites.append(traced.get_trace(min(size, n_rows - start), exposures).nodes)
         x, z = (torch.cat([nodes[name]["value"].cpu() for nodes in sites]) for name in "xz")
         return x.double(), z

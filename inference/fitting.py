@@ -47,7 +47,7 @@ def prepare(
         if n_values > thresholds.MOST_TABULATED:
             raise InputError(
                 f"the {family.name} columns have {n_values:,} distinct values, past the "
-                f"limit of {thresholds.MOST_TABULATED:,}; round them, or give it closed forms"
+                f"limit of {thresholds.MOST_TABULATED:,}; round them or their exposures"
             )
     most = thresholds.EXPECTED_AUTO_COMPONENTS if sizes == "auto" else listed[-1]
     return models, Dataset(feature_map, patterns, workers, settings.memory_mb << 20, most)

@@ -38,7 +38,18 @@ from mixzoo.models.mixture import MixtureModel
 from mixzoo.own_families import FamilyChoice, by_class, by_name, kinds_of
 
 RandomState = int | np.random.Generator | np.random.RandomState | None
-OWN_DATA_KEYS = ("covariates", "group", "weight", "strata", "psu", "columns", "missing", "rounding")
+OWN_DATA_KEYS = (
+    "covariates",
+    "group",
+    "weight",
+    "strata",
+    "psu",
+    "exposure",
+    "trials",
+    "columns",
+    "missing",
+    "rounding",
+)
 # These describe the training file alone.
 _NOT_FOR_NEW_DATA = ("path", "dataset", "source", "digits", "labels_path", "last_row")
 
@@ -63,6 +74,8 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
     covariates : columns that predict membership, or formulas such as "age * party".
     group : a column whose levels each have their own cluster weights.
     weight, strata, psu : the columns of a survey's sampling design.
+    exposure : the column that holds the counts' hours, people or the like; or one for each count.
+    trials : for binomial columns, the same or a number.
     columns, missing, rounding : as in the ``data`` section of a config; ``data_options`` takes
         any of its other keys.
 
@@ -98,6 +111,8 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
         weight: str | None = None,
         strata: str | None = None,
         psu: str | None = None,
+        exposure: str | Mapping[str, str] | None = None,
+        trials: int | str | Mapping[str, int | str] | None = None,
         columns: Sequence[str] | None = None,
         missing: Sequence[Any] | Mapping[str, Any] = (),
         rounding: Rounding | None = None,
@@ -129,6 +144,8 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
         self.weight = weight
         self.strata = strata
         self.psu = psu
+        self.exposure = exposure
+        self.trials = trials
         self.columns = columns
         self.missing = missing
         self.rounding = rounding

@@ -21,7 +21,7 @@ from mixzoo.data.errors import InputError
 from mixzoo.data.readers.files import checked_members
 from mixzoo.data.schema import Schema
 from mixzoo.data.scratch import staged
-from mixzoo.data.table import Column
+from mixzoo.data.table import Column, Exposure
 from mixzoo.guides.mean_field import MeanField
 from mixzoo.inference.result import NAMED_ARRAYS, Fit
 from mixzoo.inference.settings import METHODS
@@ -126,8 +126,15 @@ def _frozen(entries: dict[str, Any]) -> dict[str, Any]:
     return {k: tuple(v) if isinstance(v, list) else v for k, v in entries.items()}
 
 
+def _column_from(entries: dict[str, Any]) -> Column:
+    if exposure := entries.get("exposure"):
+        column = exposure["column"] and _column_from(exposure["column"])
+        exposure = Exposure(**exposure | {"column": column})
+    return Column(**_frozen(entries | {"exposure": exposure}))
+
+
 def _with_columns(entries: dict[str, Any]) -> dict[str, Any]:
-    return _frozen(entries | {"columns": [Column(**_frozen(own)) for own in entries["columns"]]})
+    return _frozen(entries | {"columns": list(map(_column_from, entries["columns"]))})
 
 
 def _schema_from(entries: dict[str, Any]) -> Schema:

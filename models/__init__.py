@@ -3,6 +3,7 @@
 from mixzoo.models.catalogue import FAMILIES
 from mixzoo.models.families.base import ExponentialFamily, Family
 from mixzoo.models.families.bernoulli import Bernoulli
+from mixzoo.models.families.binomial import Binomial
 from mixzoo.models.families.categorical import Categorical
 from mixzoo.models.families.gaussian import Gaussian
 from mixzoo.models.families.lognormal import Lognormal
@@ -20,6 +21,7 @@ from mixzoo.models.part import Natural, Statistics
 __all__ = [
     "FAMILIES",
     "Bernoulli",
+    "Binomial",
     "Categorical",
     "ExponentialFamily",
     "Family",

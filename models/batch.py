@@ -67,9 +67,16 @@ class Batch:
         for family, block in zip(self.feature_map.families, self.table.blocks, strict=True):
             observed = ~is_missing(block)
             # A mask doesn't keep NaN out of gradients, so a missing cell holds a possible value.
-            filled = np.where(observed, block, block[observed][0] if observed.any() else 0)
+            possible = block[observed][0] if observed.any() and not family.has_exposure else 0
+            filled = np.where(observed, block, possible)
             found.append((family.tensor(filled), torch.from_numpy(observed).to(family.device)))
         return found
+
+    @cached_property
+    def exposures(self) -> dict[int, Tensor]:
+        """[N, D], by the index of their block."""
+        families = self.feature_map.families
+        return {index: families[index].tensor(own) for index, own in self.table.exposures.items()}
 
     @cached_property
     def covariates(self) -> CovariateRows | None:
@@ -92,9 +99,7 @@ class Batch:
     @cached_property
     def log_base(self) -> Tensor:
         """``h(x)`` [N]: the part of the log-likelihood that no parameter touches."""
-        pairs = zip(self.feature_map.family_forms, self.table.blocks, strict=True)
-        total = sum((form.log_base(block) for form, block in pairs), np.zeros(len(self)))
-        return torch.from_numpy(total).to(self.feature_map.device)
+        return torch.from_numpy(self.feature_map.log_base(self.table)).to(self.feature_map.device)
 
     def scores(self, coefficients: Tensor) -> Tensor:
         """The product with the features: [..., F] to [..., N]."""

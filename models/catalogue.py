@@ -12,6 +12,7 @@ from mixzoo.data.schema import Schema
 from mixzoo.data.table import Column, Table
 from mixzoo.models.families.base import Family, Summary
 from mixzoo.models.families.bernoulli import Bernoulli
+from mixzoo.models.families.binomial import Binomial
 from mixzoo.models.families.categorical import Categorical
 from mixzoo.models.families.gaussian import Gaussian
 from mixzoo.models.families.lognormal import Lognormal
@@ -37,6 +38,7 @@ FAMILIES: Catalogue = {
         NegativeBinomial,
         ZeroInflatedPoisson,
         ZeroInflatedNegativeBinomial,
+        Binomial,
         Gaussian,
         Lognormal,
     )
@@ -82,6 +84,7 @@ def models_for(
         given = {key: _of_block(key, own, group, schema, sizes) for key, own in settings.items()}
         summary = _summary(patterns, sample, index, group, has_own_prior=bool(given))
         calibrated = family.left_open(family.calibrate(summary))
+        calibrated |= {"exposure": summary.exposure} if group[0].exposure else {}
         families.append(family(len(group), len(group[0].levels), device, names, given, calibrated))
     of_z = _membership(schema, patterns, max(sizes), membership, prior, device)
     models = {k: MixtureModel(families, k, of_z.like(k, device), fast=True) for k in sizes}
@@ -163,6 +166,6 @@ def _summary(
             f"column {group[int(np.isnan(low).argmax())].name!r} is empty; leave it out"
         )
     width = sum(block.shape[1] for block in sample.blocks)
-    return Summary(
-        sample.blocks[index], sample.frequency, low, high, patterns.n_rows, width, has_own_prior
-    )
+    exposure = np.array([own.exposure.typical if own.exposure else 1.0 for own in group], float)
+    values, frequency = sample.blocks[index], sample.frequency
+    return Summary(values, frequency, low, high, patterns.n_rows, width, has_own_prior, exposure)

@@ -1,20 +1,24 @@
 """Where each part's features stand, so that a whole model is one product on the kernel.
 
 Coefficients and statistics are [..., K, F]: the constant feature and any covariates, then each
-family's ``T(x)`` and, if its block has missing cells, an indicator of each of those. With
-covariates, both go on past F with what the membership's normalizer takes and gives.
+family's ``T(x)`` and, if its block has missing cells, an indicator of each of those. Where
+exposures multiply the normalizer, they stand in the place of those indicators. With covariates,
+both go on past F with what the membership's normalizer takes and gives.
 """
 
 import copy
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import Literal
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from mixzoo.data.table import Table, is_missing
+from mixzoo.data.table import Block, Table, is_missing
 from mixzoo.models.families.base import Family
-from mixzoo.models.families.forms import FamilyForm
+from mixzoo.models.families.forms import FamilyForm, paired
 from mixzoo.models.kernel import Features, Matrix
 from mixzoo.models.membership.base import Membership
 from mixzoo.models.membership.logit import Logit
@@ -33,15 +37,28 @@ class FeatureMap:
         self.families, self.device = families, membership.device
         self.n_columns = sum(family.n_columns for family in families)
         self.family_forms = [
-            family.form(table.blocks[index] for table in tables)
+            family.form(self._values(table, index) for table in tables)
             for index, family in enumerate(families)
         ]
-        self._flags_missing = [
-            not form.one_hot and any(is_missing(table.blocks[index]).any() for table in tables)
-            for index, form in enumerate(self.family_forms)
-        ]
+        self._extras = [self._extra(index, tables) for index in range(len(families))]
         self.has_base = any(type(f).log_base is not FamilyForm.log_base for f in self.family_forms)
+        self.has_base |= "exposures" in self._extras
         self._lay_out(membership)
+
+    def _values(self, table: Table, index: int) -> Block:
+        """What a block's ``T(x)`` is taken of."""
+        family, values = self.families[index], table.blocks[index]
+        is_tabulated = not (family.has_closed_forms and isinstance(family, FamilyForm))
+        is_paired = family.has_exposure and is_tabulated
+        return paired(values, table.exposures[index]) if is_paired else values
+
+    def _extra(self, index: int, tables: Iterable[Table]) -> Literal["gaps", "exposures"] | None:
+        """What the further feature of each of a block's columns holds, if they need one."""
+        if self.family_forms[index].one_hot:
+            return None
+        if self.families[index].has_exposure:
+            return "exposures"
+        return "gaps" if any(is_missing(table.blocks[index]).any() for table in tables) else None
 
     def _lay_out(self, membership: Membership) -> None:
         self.membership = membership
@@ -49,10 +66,8 @@ class FeatureMap:
         self.parts: list[Part] = [membership, *self.families]
         self.forms: list[KernelForm] = [membership, *self.family_forms]
         self._widths = [membership.n_features]
-        for family, form, flags in zip(
-            self.families, self.family_forms, self._flags_missing, strict=True
-        ):
-            self._widths += [form.n_features, family.n_columns * flags]
+        for family, form, extra in zip(self.families, self.family_forms, self._extras, strict=True):
+            self._widths += [form.n_features, family.n_columns if extra else 0]
         self.n_features = sum(self._widths)
 
     @property
@@ -72,18 +87,34 @@ class FeatureMap:
 
     @property
     def n_tabulated(self) -> dict[Family, int]:
-        """The number of distinct values in each block whose family has no closed forms."""
+        """The number of distinct values in each block whose table may be long and slow."""
         pairs = zip(self.families, self.family_forms, strict=True)
-        return {family: form.n_features for family, form in pairs if not family.has_closed_forms}
+        return {
+            family: form.n_features
+            for family, form in pairs
+            if not family.has_closed_forms or (family.has_exposure and form.one_hot)
+        }
 
     def features(self, table: Table, covariates: Tensor | None = None) -> Features:
         """``covariates`` are the standard ones [C, N]."""
         pieces: list[Matrix] = [] if covariates is None else [covariates[1:].T.cpu().numpy()]
-        for form, block, flags in zip(
-            self.family_forms, table.blocks, self._flags_missing, strict=True
-        ):
-            pieces += [form.features(block), is_missing(block)] if flags else [form.features(block)]
+        for index, (form, extra) in enumerate(zip(self.family_forms, self._extras, strict=True)):
+            pieces.append(form.features(self._values(table, index)))
+            if extra == "gaps":
+                pieces.append(is_missing(table.blocks[index]))
+            elif extra == "exposures":
+                pieces.append(table.exposures[index] * ~is_missing(table.blocks[index]))
         return Features(pieces, self.device)
+
+    def log_base(self, table: Table) -> NDArray[np.float64]:
+        """``h(x)`` [N]"""
+        total = np.zeros(len(table))
+        for index, (form, values) in enumerate(zip(self.family_forms, table.blocks, strict=True)):
+            exposure = table.exposures.get(index)
+            total += (
+                form.log_base(values) if exposure is None else form.log_base_under(values, exposure)
+            )
+        return total
 
     def naturals(self, parameters: Parameters) -> list[Natural]:
         pairs = zip(self.parts, self.forms, strict=True)
@@ -104,12 +135,14 @@ class FeatureMap:
         pieces = []
         if self.logit:
             constant, *pieces = constant.tensor_split([1], -1)
-        for (eta, log_normalizer), flags in zip(naturals[1:], self._flags_missing, strict=True):
+        for (eta, log_normalizer), extra in zip(naturals[1:], self._extras, strict=True):
             pieces.append(eta)
-            if log_normalizer is not None:
+            if log_normalizer is not None and extra == "exposures":
+                pieces.append(-log_normalizer)
+            elif log_normalizer is not None:
                 # The constant subtracts every column's A. A missing cell's indicator adds it again.
                 constant = constant - log_normalizer.sum(-1, keepdim=True)
-                pieces += [log_normalizer] if flags else []
+                pieces += [log_normalizer] if extra else []
         pieces += [] if for_normalizer is None else [for_normalizer]
         return torch.cat([constant, *pieces], dim=-1)
 
@@ -121,9 +154,12 @@ class FeatureMap:
         sizes = of_z[..., :1] if self.logit else of_z
         found = [Statistics(of_z, sizes, normalizer)]
         for index, family in enumerate(self.families):
-            sums, n_missing = pieces[2 * index : 2 * index + 2]
-            if self._flags_missing[index]:
-                found.append(Statistics(sums, (sizes - n_missing).maximum(1e-9 * sizes)))
+            sums, of_extra = pieces[2 * index : 2 * index + 2]
+            if self._extras[index] == "gaps":
+                found.append(Statistics(sums, (sizes - of_extra).maximum(1e-9 * sizes)))
+            elif self._extras[index] == "exposures":
+                least = 1e-12 * sizes * family.constants["exposure"]
+                found.append(Statistics(sums, of_extra.maximum(least)))
             else:
                 found.append(Statistics(sums, sizes.expand(*sizes.shape[:-1], family.n_columns)))
         return found

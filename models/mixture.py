@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -67,8 +67,17 @@ class MixtureModel:
                 parameters[site] = pyro.sample(site, all_at_once)
         return parameters
 
-    def sample_rows(self, parameters: Parameters, batch: Batch | None, n_rows: int = 1) -> Tensor:
-        """The model given its parameters. Returns the assignments ``z`` [N]."""
+    def sample_rows(
+        self,
+        parameters: Parameters,
+        batch: Batch | None,
+        n_rows: int = 1,
+        exposures: Mapping[int, Tensor] | None = None,
+    ) -> Tensor:
+        """The model given its parameters. Returns the assignments ``z`` [N].
+
+        New rows have these ``exposures`` [N, D] in each block, or else the typical ones.
+        """
         membership: Any = (
             self.membership.distribution(**self.membership.own(parameters))
             if batch is None
@@ -77,7 +86,7 @@ class MixtureModel:
         with self.rows(batch, n_rows):
             z: Tensor = pyro.sample("z", membership, infer={"enumerate": "parallel"})
             if batch is None:
-                self._draw_cells(parameters, z)
+                self._draw_cells(parameters, z, exposures or {})
                 return z
             for site, likelihood, x in self.likelihoods(parameters, z, batch):
                 pyro.sample(site, likelihood, obs=x)
@@ -93,8 +102,10 @@ class MixtureModel:
             on_kernel = KernelLikelihood(parameters, z, batch)
             yield "x", on_kernel, on_kernel.nothing
             return
-        for family, (x, observed) in zip(self.families, batch.observations, strict=True):
-            yield self._site(family), _row_of(given_component(family, parameters, z), observed), x
+        for index, family in enumerate(self.families):
+            x, observed = batch.observations[index]
+            cells = given_component(family, parameters, z, batch.exposures.get(index))
+            yield self._site(family), _row_of(cells, observed), x
 
     def rows(self, batch: Batch | None, n_rows: int) -> pyro.plate:
         """The plate of rows, which the guide shares."""
@@ -107,11 +118,13 @@ class MixtureModel:
     def _site(self, family: Family) -> str:
         return "x" if len(self.families) == 1 else f"{family.prefix}x"
 
-    def _draw_cells(self, parameters: Parameters, z: Tensor) -> None:
-        blocks = [
-            pyro.sample(self._site(family), _row_of(given_component(family, parameters, z)))
-            for family in self.families
-        ]
+    def _draw_cells(
+        self, parameters: Parameters, z: Tensor, exposures: Mapping[int, Tensor]
+    ) -> None:
+        blocks = []
+        for index, family in enumerate(self.families):
+            cells = given_component(family, parameters, z, exposures.get(index))
+            blocks.append(pyro.sample(self._site(family), _row_of(cells)))
         if len(blocks) > 1:
             joined = torch.cat([block.double() for block in blocks], -1)
             pyro.deterministic("x", joined, event_dim=1)
@@ -132,7 +145,10 @@ class MixtureModel:
         return FeatureMap(self.membership, self.families, tables)
 
     def encode(self, data: Batch | Table | Tensor) -> Batch:
-        """A tensor [N, D] holds level codes and numbers, block by block, with NaN for missing."""
+        """A tensor [N, D] holds level codes and numbers, block by block, with NaN for missing.
+
+        Its counts all have the typical exposure.
+        """
         if isinstance(data, Batch):
             return data if data.feature_map.device == self.device else self.encode(data.table)
         if not isinstance(data, Table | Tensor):
@@ -156,7 +172,12 @@ class MixtureModel:
                 raise InputError(f"{block[~valid][0]:g} is no {family.name} value")
             codes = code_type(family.n_levels)
             blocks.append(np.where(missing, -1, block).astype(codes) if family.n_levels else block)
-        return Table(tuple(blocks), np.ones(len(numbers)))
+        exposures = {
+            index: np.tile(family.constants["exposure"].cpu().numpy(), (len(numbers), 1))
+            for index, family in enumerate(self.families)
+            if family.has_exposure
+        }
+        return Table(tuple(blocks), np.ones(len(numbers)), exposures=exposures)
 
     @cached_property
     def space(self) -> Space:
@@ -239,13 +260,15 @@ class MixtureModel:
         return type(self)(families, self.n_components, membership, fast)
 
 
-def given_component(family: Family, parameters: Parameters, z: Tensor) -> Distribution:
+def given_component(
+    family: Family, parameters: Parameters, z: Tensor, exposure: Tensor | None
+) -> Distribution:
     """The distribution of cells [..., D] in the components ``z`` [...], as ``Bernoulli(p[z])``."""
     chosen = {}
     for name, value in family.own(parameters).items():
         rest = [slice(None)] * (1 + len(family.priors[name].event_shape))
         chosen[name] = Vindex(value)[(..., z, *rest)]
-    return family.distribution(**chosen)
+    return family.cells(chosen, exposure)
 
 
 def _row_of(cells: Distribution, observed: Tensor | bool = True) -> dist.Independent:

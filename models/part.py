@@ -27,7 +27,7 @@ class Statistics(NamedTuple):
     """Expected sufficient statistics: sums over the rows, weighted by their responsibilities."""
 
     sums: Tensor  # of T(x) [..., K, F]
-    n_observed: Tensor  # of the cells that are not missing [..., K, D]
+    n_observed: Tensor  # of the cells that are not missing, each times its exposure [..., K, D]
     normalizer: Tensor | None = None  # of a membership that has covariates [..., K, width]
 
 

@@ -13,7 +13,8 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.ticker import LogFormatter
 from PIL import Image
 
-from mixzoo.analysis.marginals import Histogram, histogram, most_telling
+from mixzoo.analysis.histogram import Histogram, histogram
+from mixzoo.analysis.marginals import most_telling
 from mixzoo.data.errors import InputError
 from mixzoo.inference.result import Fit
 from mixzoo.report.style import (
@@ -59,7 +60,9 @@ def plot_histogram(
     ax.plot(view.grid, view.curves.sum(axis=0), color=INK, lw=1.2, ls="--", label="sum")
     tail = f"  ({view.beyond:.1%} of rows lie further right)" if view.beyond > 1e-9 else ""
     scaled = f" × {fit.schema.scale:.4g}" if fit.schema.scale != 1 else ""
-    ax.set(xlabel=as_typed(name) + scaled + tail, ylabel="density", title="")
+    exposure = fit.column(name).exposure
+    per = f" / {as_typed(exposure.column.name)}" if exposure and exposure.column else ""
+    ax.set(xlabel=as_typed(name) + scaled + per + tail, ylabel="density", title="")
     if view.is_log:
         ax.set(xscale="log", ylabel="density of the logarithm")
         ax.xaxis.set_major_formatter("{x:,.10g}")

@@ -8,6 +8,7 @@ import pandas as pd
 from mixzoo.data.detect.plan import Entry, Plan
 from mixzoo.data.errors import counted, first_few, listing, merged
 from mixzoo.data.schema import Schema
+from mixzoo.data.table import Column
 
 _MOST_NOTES = 16
 
@@ -22,10 +23,18 @@ def printable(text: str) -> str:
 def families_in_words(schema: Schema) -> list[str]:
     names: dict[str, list[str]] = {}
     for column in schema.columns:
-        names.setdefault(column.family, []).append(column.name)
+        names.setdefault(column.family + _exposure_in_words(column), []).append(column.name)
     if not schema.named and len(names) == 1:
         return [f"{family}: all {len(own):,} columns" for family, own in names.items()]
     return [f"{family}: {listing(own, 30)}" for family, own in names.items()]
+
+
+def _exposure_in_words(column: Column) -> str:
+    if (own := column.exposure) is None:
+        return ""
+    if own.column is None:
+        return f" out of {own.typical:,.0f}"
+    return f" {'out of' if own.is_trials else 'per unit of'} {own.column.name!r}"
 
 
 def inputs_in_words(plan: Plan) -> list[str]:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ class Case:
     theta: list  # [K][D][W]
     distribution: Callable  # one column's W numbers to a SciPy distribution
     constant: float  # a value for a constant column
+    settings: dict = field(default_factory=dict)  # that a fit needs
 
 
 def _levels(*probabilities):
@@ -80,6 +81,12 @@ CASES = {
         lambda mean, size, extra_zeros: ZeroInflated(_negative_binomial(mean, size), extra_zeros),
         7,
     ),
+    "binomial": Case(
+        [[[0.2], [0.7], [0.1]], [[0.6], [0.3], [0.5]]],
+        lambda probability: stats.binom(12, probability),
+        12,
+        {"trials": 12},
+    ),
     "lognormal": Case(
         [[[9.0, 0.5], [-1.0, 0.25]], [[12.0, 0.2], [1.0, 1.0]]],
         lambda mean, variance: stats.lognorm(variance**0.5, scale=np.exp(mean)),
@@ -87,6 +94,10 @@ CASES = {
     ),
 }
 MIXED = ("bernoulli", "categorical", "poisson", "negative_binomial", "gaussian")
+
+
+def settings_of(family):
+    return CASES[family].settings if isinstance(family, str) and family in CASES else {}
 
 
 def planted(family, n_rows=400, seed=0, gaps=0.0):

@@ -138,7 +138,16 @@ def test_paths_are_relative_to_the_config_and_answers_stay_text(tmp_path):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    "name", ["bernoulli_mnist_adam", "categorical_survey", "poisson_visits", "survey_study"]
+    "name",
+    [
+        "bernoulli_mnist_adam",
+        "binomial_news",
+        "categorical_survey",
+        "lognormal_ages",
+        "poisson_visits",
+        "survey_study",
+        "zero_inflated_visits",
+    ],
 )
 def test_shipped_configs_run(train, name):
     assert all(map(read_config, shipped_configs()))

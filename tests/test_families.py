@@ -1,17 +1,19 @@
 """What every family must do, under both methods."""
 
 import pickle
+import warnings
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from planted import CASES, WEIGHTS, log_joint, log_likelihoods, mixed, planted
+from planted import CASES, WEIGHTS, log_joint, log_likelihoods, mixed, planted, settings_of
 from scipy import stats
 from scipy.special import softmax
 
-from mixzoo import Mixture
+from mixzoo import FitWarning, InputError, Mixture
+from mixzoo.analysis.histogram import histogram
 from mixzoo.models import FAMILIES
 
 families = pytest.mark.parametrize("family", CASES)
@@ -20,7 +22,7 @@ degenerate = pytest.mark.filterwarnings("ignore::mixzoo.FitWarning")
 
 
 def fitted(family, data, method, k=2, weights=None, **settings):
-    settings = {"n_init": 3, "random_state": 0} | settings
+    settings = {"n_init": 3, "random_state": 0} | settings_of(family) | settings
     return Mixture(family, k, method=method, **settings).fit(data, sample_weight=weights)
 
 
@@ -154,6 +156,46 @@ def test_no_variance_collapses(method):
 
 
 @methods
+def test_a_lognormal_is_a_gaussian_of_the_logs(method):
+    prices = planted("lognormal", gaps=0.1)
+    own, of_logs = fitted("lognormal", prices, method), fitted("gaussian", np.log(prices), method)
+    shift = np.nansum(np.log(prices))
+    assert own.log_likelihood_ == pytest.approx(of_logs.log_likelihood_ - shift, abs=1e-3)
+    columns = ["estimate", "sd"]
+    np.testing.assert_allclose(own.parameters_[columns], of_logs.parameters_[columns], rtol=1e-3)
+    view = histogram(own.result_, "l0")
+    assert view.heights @ np.diff(np.log(view.edges)) == pytest.approx(1)
+    assert np.trapezoid(view.curves.sum(0), np.log(view.grid)) == pytest.approx(1, abs=0.02)
+
+
+@degenerate
+def test_whole_days_give_a_lognormal_no_cluster_on_the_first_day():
+    days = np.random.default_rng(0).lognormal(2.5, 1.3, 2000).round().clip(min=1)
+    model = fitted("lognormal", days, "em", 3, n_init="auto")
+    assert model.score_samples(np.array([1.0]))[0] < np.log(0.3)
+
+
+def test_a_lognormal_refuses_zero_at_its_address():
+    with pytest.raises(InputError, match="row 2, column 'price': '0' is not above 0"):
+        fitted("lognormal", pd.DataFrame({"price": [1.5, 2.5, 0, 4.0]}), "em", 1)
+
+
+@pytest.mark.parametrize("family", ["zero_inflated_poisson", "zero_inflated_negative_binomial"])
+def test_one_column_cannot_share_out_its_extra_zeros(family):
+    with pytest.warns(FitWarning, match="which cluster its extra zeros belong to"):
+        fitted(family, planted(family).iloc[:, :1], "em")
+
+
+@pytest.mark.parametrize("family", ["poisson", "negative_binomial"])
+def test_too_few_zeros_leave_none_extra(family):
+    counts = np.r_[0, np.random.default_rng(0).negative_binomial(4, 0.6, 300).clip(min=1)]
+    with warnings.catch_warnings(action="ignore"):
+        plain, inflated = (fitted(n, counts, "em", 1) for n in (family, f"zero_inflated_{family}"))
+    assert inflated.log_likelihood_ == pytest.approx(plain.log_likelihood_, abs=1e-5)
+    assert inflated.parameters_at().estimate.iloc[-1] < 1e-9
+
+
+@methods
 @degenerate
 @pytest.mark.parametrize("outlier", [999, 999_999])
 def test_outliers_do_not_merge_clusters(method, outlier):
@@ -205,6 +247,8 @@ def test_gaussians_far_from_zero_and_from_each_other(method):
 @degenerate
 def test_no_tensor_is_made_without_a_device(family, settings):
     data = planted(family, 5000 if settings == {} else 200, gaps=0.1)
+
+    settings = settings | settings_of(family)
 
     def everything():
         model = Mixture(family, n_init=2, random_state=0, device="cpu", **settings).fit(data)

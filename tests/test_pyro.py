@@ -8,7 +8,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
-from planted import CASES, mixed, planted
+from planted import CASES, mixed, planted, settings_of
 from pyro import poutine
 from pyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, TraceEnum_ELBO, infer_discrete
 from pyro.infer.autoguide import AutoDelta, AutoNormal
@@ -51,7 +51,9 @@ def by_hand(family, model, trace, rows):
 def test_the_enumerated_elbo_is_a_sum_by_hand(family, n_rows, k, enumerated_in, fast):
     data = planted(family, n_rows, gaps=0.15 * (n_rows > 1))
     counts = np.arange(n_rows) + 2
-    model, guide, rows = pyro_pair(data.to_numpy(), family, 1, sample_weight=counts)
+    model, guide, rows = pyro_pair(
+        data.to_numpy(), family, 1, sample_weight=counts, **settings_of(family)
+    )
     model = MixtureModel(model.families, k, fast=fast)
     guide = MixtureGuide(model)
     drawn = poutine.trace(guide).get_trace(rows)
@@ -88,8 +90,9 @@ def density(model, at, *arguments):
 def test_the_kernel_equals_the_plain_model_in_density_and_gradients(family):
     data, family = mixed(60) if family == "mixed" else (planted(family, 60, gaps=0.1), family)
     counts = np.random.default_rng(0).integers(1, 4, len(data))
-    at = Mixture(family, 3, n_init=1, n_steps=1, random_state=0).fit(data).result_.parameters
-    plain, _, rows = pyro_pair(data, family, 3, sample_weight=counts)
+    settings = {"n_init": 1, "n_steps": 1, "random_state": 0} | settings_of(family)
+    at = Mixture(family, 3, **settings).fit(data).result_.parameters
+    plain, _, rows = pyro_pair(data, family, 3, sample_weight=counts, **settings)
     expected = density(plain, at, rows)
     torch.testing.assert_close(density(plain.to(fast=True), at, rows), expected)
     # Frequencies stand for copies of a row, each with its own z.
@@ -216,7 +219,8 @@ def test_with_one_component_the_elbo_is_the_evidence():
 
 @pytest.mark.parametrize("family", CASES)
 def test_the_loss_meets_the_exact_elbo(family):
-    last = Mixture(family, n_init=1, random_state=0).fit(planted(family)).history_.iloc[-1]
+    model = Mixture(family, n_init=1, random_state=0, **settings_of(family))
+    last = model.fit(planted(family)).history_.iloc[-1]
     conjugate = family in ("bernoulli", "categorical", "poisson", "binomial")
     assert -last.loss == pytest.approx(last.elbo, abs=0.01 if conjugate else 2)
 

@@ -30,6 +30,24 @@ def test_latent_classes(survey, name, k, best, size, bic, g2, x2):
     assert (model.bic(data), goodness.g2, goodness.x2) == pytest.approx((bic, g2, x2), abs=5e-4)
 
 
+@pytest.mark.filterwarnings("ignore:.*overdispersed")
+@pytest.mark.parametrize(
+    ("name", "family", "settings", "k", "best", "size"),
+    [
+        ("dmft", "zero_inflated_poisson", {"columns": ["End"]}, 1, -1425.7208, 2),
+        ("dmft", "zero_inflated_poisson", {"columns": ["Begin", "End"]}, 2, -3019.1804, 9),
+        ("seizure", "poisson", {"columns": ["Seizures"], "exposure": "Hours"}, 2, -700.0988, 3),
+        ("seizure", "poisson", {"columns": ["Seizures"], "exposure": "Hours"}, 3, -528.2307, 5),
+        ("betablocker", "binomial", {"columns": ["Deaths"], "trials": "Total"}, 2, -193.3506, 3),
+        ("betablocker", "binomial", {"columns": ["Deaths"], "trials": "Total"}, 3, -174.4105, 5),
+    ],
+)
+def test_rates_trials_and_extra_zeros(shared, name, family, settings, k, best, size):
+    model = Mixture(family, k, method="em", random_state=0, **settings)
+    model.fit(shared / "tables" / f"{name}.csv")
+    assert (model.log_likelihood_, model.n_parameters_) == (pytest.approx(best, abs=1e-4), size)
+
+
 def test_mplus_at_one_class(survey):
     selection = select(survey("gss82"), [1], methods="em")
     assert selection.table.sabic[1] == pytest.approx(5767.951, abs=5e-4)

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from planted import CASES, planted, two_clusters
+from planted import CASES, planted, settings_of, two_clusters
 from scipy import stats
 from scipy.special import logsumexp, xlogy
 from sklearn.metrics import adjusted_rand_score
@@ -168,8 +168,8 @@ def test_default_priors_follow_a_wide_table_and_are_flat_otherwise():
 
 @pytest.mark.parametrize("family", CASES)
 def test_auto_finds_two_clusters_of_any_family(family):
-    model = Mixture(family, "auto", method="em", random_state=0).fit(data := planted(family))
-    two = Mixture(family, 2, method="em", random_state=0).fit(data)
+    data, settings = planted(family), {"method": "em", "random_state": 0} | settings_of(family)
+    model, two = (Mixture(family, k, **settings).fit(data) for k in ("auto", 2))
     assert model.n_components_ == 2
     assert model.log_likelihood_ == pytest.approx(two.log_likelihood_, abs=1e-3)
 

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
-from planted import CASES, log_likelihoods, planted
+from planted import CASES, log_likelihoods, planted, settings_of
 from scipy import stats
 from scipy.special import entr, logsumexp
 from sklearn.metrics import adjusted_rand_score
@@ -16,7 +16,9 @@ from mixzoo.inference.execution.monitor import Monitor
 
 
 def em(family, data, k=2):
-    return Mixture(family, k, method="em", n_init=4, random_state=0).fit(data)
+    return Mixture(family, k, method="em", n_init=4, random_state=0, **settings_of(family)).fit(
+        data
+    )
 
 
 @pytest.mark.parametrize("family", [name for name in CASES if name != "categorical"])

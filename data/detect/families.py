@@ -18,6 +18,7 @@ KINDS: dict[str, Kind] = {
     "negative_binomial": "count",
     "zero_inflated_poisson": "count",
     "zero_inflated_negative_binomial": "count",
+    "binomial": "count",
     "gaussian": "real",
     "lognormal": "positive",
 }
@@ -52,6 +53,10 @@ def choose_family(summary: ColumnSummary, rounded: bool) -> Choice:
         (summary.whole or rounded) and summary.histogram[0][0] >= 0 and summary.dispersion > 0.8
     ):
         return Choice("gaussian", "measurements")
+    return count_family(summary)
+
+
+def count_family(summary: ColumnSummary) -> Choice:
     # Clusters alone can spread Poisson counts. The negative binomial is right either way.
     if summary.dispersion > 1.5:
         return Choice("negative_binomial", "counts that vary more than a Poisson's")

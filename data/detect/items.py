@@ -1,6 +1,6 @@
 """From the summary of a column that is to be modelled to its entry in the plan."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from mixzoo.data import spelling
@@ -25,7 +25,12 @@ class ItemMaker:
     kinds: Mapping[str, Kind]
     notes: list[Note]
 
-    def item(self, given_levels: tuple[str, ...] | None, rounded: bool) -> Entry:
+    def item(
+        self,
+        given_levels: tuple[str, ...] | None,
+        rounded: bool,
+        choose: Callable[[ColumnSummary, bool], Choice] = choose_family,
+    ) -> Entry:
         summary = self.summary.without(levels.strays(self.summary))
         if self.family is not None:
             choice = Choice(self.family, NAMED_FAMILY)
@@ -34,7 +39,7 @@ class ItemMaker:
         elif not summary.n_filled:
             choice = Choice("gaussian", "formulas without a value")
         else:
-            choice = choose_family(summary, rounded)
+            choice = choose(summary, rounded)
         column = self._column(choice.family, self.summary.codes)
         if column.kind in ("binary", "choice"):
             own = self._levels(summary, column.kind == "binary", given_levels)

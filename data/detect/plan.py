@@ -18,6 +18,8 @@ Role = Literal[
     "covariate",
     "group",
     "outcome",
+    "exposure",
+    "trials",
     "weight",
     "strata",
     "psu",
@@ -35,7 +37,7 @@ class Entry:
     n_missing: int | None = None  # None for a column that was not read
     columns: tuple[Column, ...] = ()  # what is modelled: one, or one for each option
     question: str = ""
-    read_as: Column | None = None  # a covariate, a group or an outcome
+    read_as: Column | None = None  # a covariate, a group, an outcome or an exposure
 
     @property
     def family(self) -> str | None:

@@ -54,7 +54,7 @@ class Planner:
         return {name: entries[name] for name in self.first.names}
 
     def inputs(self) -> dict[str, Entry]:
-        """One for each covariate and outcome, and for the group."""
+        """One for each covariate, outcome and exposure, and for the group."""
         asked, first = self.asked, self.first
         plain = [name for name in asked.inputs if self._has_fractions(name)]
         entries = self._plain_amounts(dict.fromkeys(plain, "gaussian"))
@@ -81,6 +81,8 @@ class Planner:
 
     def _asked_of_input(self, name: str) -> Choice | None:
         asked = self.asked
+        if name in asked.exposures.columns:
+            return Choice("gaussian", "amounts")
         if name == asked.group or name in asked.levels:
             return Choice("categorical", "data.group" if name == asked.group else "data.levels")
         if name in asked.singled_out and (kind := asked.kind(name)):
@@ -151,7 +153,7 @@ class Planner:
         asked = self.asked
         return {
             name: asked.families[name]
-            for name in names
+            for name in filter(asked.families.__contains__, names)
             if name in asked.insisted and asked.kind(name) in AMOUNTS
         }
 
@@ -230,4 +232,5 @@ class Planner:
             as_levels = asked.kind(name) in ("binary", "choice")
             if reason := roles.left_out_by_values(summary, self.first.names, as_levels):
                 return self._left_out(name, reason, summary.n_missing)
-        return maker.item(asked.levels.get(name), rounded=self.options.rounding is not None)
+        rounded = self.options.rounding is not None
+        return maker.item(asked.levels.get(name), rounded, asked.exposures.family)

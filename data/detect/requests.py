@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from mixzoo.data.detect.exposures import BINOMIAL, ExposureRequests
 from mixzoo.data.detect.plan import Role
 from mixzoo.data.errors import InputError, suggestion
 from mixzoo.data.formulas import terms_of
@@ -25,8 +26,11 @@ class Requests:
         self.terms = terms_of([*filter(None, [self.group]), *options.covariates], first)
         self.three_step_terms = terms_of(options.three_step_covariates, first)
         self.outcomes = list(dict.fromkeys(map(first.find, options.outcomes)))
+        self.exposures = ExposureRequests(first, options)
         # The columns that are no items, but are read as those are.
-        self.inputs: dict[str, Role] = dict.fromkeys(self.outcomes, "outcome")
+        self.inputs: dict[str, Role] = dict.fromkeys(self.exposures.exposure.columns, "exposure")
+        self.inputs |= dict.fromkeys(self.exposures.trials.columns, "trials")
+        self.inputs |= dict.fromkeys(self.outcomes, "outcome")
         self.inputs |= {n: "covariate" for term in self.terms + self.three_step_terms for n in term}
         self.inputs |= {} if self.group is None else {self.group: "group"}
         roles: tuple[Role, ...] = ("id", "label", "frequency", "weight", "strata", "psu")
@@ -46,6 +50,7 @@ class Requests:
                 "own, pass its class, or its file in --families)"
             )
         self.families = {name: chosen for name, chosen in families.items() if chosen != "auto"}
+        self.families = dict.fromkeys(self.exposures.trials.of, BINOMIAL) | self.families
         self.singled_out = set(families if isinstance(family, Mapping) else ())
         for name in filter(self.reserved.__contains__, listed):
             role = self.reserved[name]
@@ -60,10 +65,13 @@ class Requests:
         # Whatever the user named is an item, however it looks. An array has no identifiers.
         self.insisted = set(self.candidates if listed or not first.named else ())
         self.insisted |= {*self.singled_out, *self.levels, *self.separators, *self.boxes}
+        self.insisted |= self.exposures.counts
 
     def kind(self, name: str) -> Kind | None:
-        """The kind of values that the user's family for a column takes."""
-        return self.kinds[self.families[name]] if name in self.families else None
+        """The kind of values that the user's settings give a column."""
+        if name in self.families:
+            return self.kinds[self.families[name]]
+        return "count" if name in self.exposures.counts else None
 
     def allows_ticks(self, name: str) -> bool:
         """Whether it is left open to read a column as a tick box or a multi-select."""

@@ -18,7 +18,7 @@ from torch.distributions.constraints import Constraint
 from mixzoo.data.errors import InputError, suggestion
 from mixzoo.data.table import Block, Kind
 from mixzoo.models.families import checks
-from mixzoo.models.families.forms import FamilyForm, Tabulated
+from mixzoo.models.families.forms import FamilyForm, FittedBlock, Tabulated
 from mixzoo.models.part import Part
 from mixzoo.models.priors import checked_support, from_data, is_distribution, moved, unsound
 from mixzoo.models.spaces import Parameters
@@ -35,6 +35,7 @@ class Summary:
     n_rows: int  # of the whole table
     width: int
     has_own_prior: bool  # whether the user set any of the family's keys
+    exposure: NDArray[np.float64]  # [D], the typical one, or 1 for columns that have none
 
     @property
     def mean(self) -> NDArray[np.float64]:
@@ -60,12 +61,14 @@ class Family(Part):
     ``columns`` are the block's names. ``given`` holds numbers for the arguments of ``prior``,
     which broadcast to [K, D], or distributions in place of those that it returns. So for a Poisson,
     ``rate`` as a number is the Gamma's argument, and as a distribution it is the whole prior.
+    A block has exposures if ``calibrated`` holds its typical ``exposure``.
     """
 
     kind: ClassVar[Kind | None] = None  # by default, what the distribution's support suggests
     domains: ClassVar[Mapping[str, Constraint]] = {}  # by default, the supports of the priors
     uncalibrated: ClassVar[Mapping[str, float]] = {}  # what calibrate gives, if there is no data
     settable: ClassVar[tuple[str, ...]] = ()  # other constants that users may set with the prior
+    has_exposed_form: ClassVar[bool] = False  # whether its closed forms allow for exposures
 
     @abstractmethod
     def prior(self) -> Mapping[str, Distribution]:
@@ -76,7 +79,10 @@ class Family(Part):
 
     @abstractmethod
     def distribution(self, *args: Any, **parameters: Any) -> Distribution:
-        """The distribution of single cells, from parameters by name and of any batch shape."""
+        """The distribution of single cells, from parameters by name and of any batch shape.
+
+        A family of counts may take an ``exposure`` too, with a default of 1.
+        """
 
     @classmethod
     def calibrate(cls, summary: Summary) -> dict[str, Any]:
@@ -110,7 +116,10 @@ class Family(Part):
         settings = {**self.prior_defaults(), **self.left_open(self.uncalibrated)}
         settings |= {**(calibrated or {}), **numbers}
         self.constants = {key: self._constant(key, value) for key, value in settings.items()}
+        self.has_exposure = "exposure" in self.constants
         self._set_priors()
+        if self.has_exposure:
+            checks.check_exposure(self)
         if not self.has_closed_forms:
             checks.check_distribution(self)
         for key in numbers.keys() - set(self.settable) if self.replaced else ():
@@ -187,6 +196,8 @@ class Family(Part):
 
         A subclass that changes only the distribution can't use the form of its parent.
         """
+        if self.has_exposure and not self.has_exposed_form:
+            return False
         for cls in type(self).__mro__:
             if "distribution" in vars(cls) or "natural" in vars(cls) or "closed_form" in vars(cls):
                 return "natural" in vars(cls) or "closed_form" in vars(cls)
@@ -200,11 +211,22 @@ class Family(Part):
         """The family on the kernel, for these values."""
         return self.closed_form(blocks) if self.has_closed_forms else Tabulated(self, blocks)
 
+    def cells(self, own: Parameters, exposure: Tensor | None = None) -> Distribution:
+        """The distribution of cells [..., D], at their exposures or else at the typical ones."""
+        if not self.has_exposure:
+            return self.distribution(**own)
+        exposure = self.constants["exposure"] if exposure is None else exposure
+        return self.distribution(**own, exposure=exposure)
+
     def valid(self, own: Parameters) -> Parameters:
         """Parameters that are within their bounds, made valid in every other way too."""
         if self.has_closed_forms:
             return self.project(**own)
         return self.unconstrained.constrained(self.unconstrained.free(own))
+
+    def caveats(self, fitted: FittedBlock) -> dict[int, str]:
+        """What a fit can't have measured in any form, by column."""
+        return {}
 
     def typical(self) -> dict[str, Tensor]:
         """One valid value of each parameter: 0 on its unconstrained scale."""

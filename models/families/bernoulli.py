@@ -11,13 +11,13 @@ A mixture of this family is the following Pyro model, for answers ``x`` [N, D]::
             pyro.sample("x", dist.Bernoulli(p[z]).to_event(1), obs=x)
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 import pyro.distributions as dist
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
-from mixzoo.data.table import Block
+from mixzoo.data.table import Block, Kind
 from mixzoo.models.families.base import ExponentialFamily, Summary
 from mixzoo.models.families.rates import prior_answers
 from mixzoo.models.kernel import Matrix
@@ -26,7 +26,7 @@ from mixzoo.models.spaces import Parameters
 
 
 class Bernoulli(ExponentialFamily):
-    kind = "binary"
+    kind: ClassVar[Kind] = "binary"
     domains = {"probability": constraints.unit_interval}
     uncalibrated = {"alpha": 1.0, "beta": 1.0}
 

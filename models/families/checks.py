@@ -47,6 +47,14 @@ def check_distribution(family: "Family") -> None:
         raise InputError(f"in {subject}, the range of values must not depend on the parameters")
 
 
+def check_exposure(family: "Family") -> None:
+    if "exposure" not in inspect.signature(family.distribution).parameters:
+        raise InputError(
+            f"the {family.name} family takes no exposure; give its distribution the argument "
+            "exposure=1.0, or name only other columns in data.exposure"
+        )
+
+
 def impossible(family: "Family", values: Tensor) -> Tensor:
     """Which values [F] are outside the support, or on an edge with no finite density."""
     cells = _probe(family)

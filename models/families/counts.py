@@ -5,6 +5,7 @@ import torch
 from numpy.typing import NDArray
 
 from mixzoo.data.table import Block
+from mixzoo.models.families.forms import FittedBlock
 
 
 def log_factorials(values: Block) -> NDArray[np.float64]:
@@ -17,3 +18,13 @@ def log_factorials(values: Block) -> NDArray[np.float64]:
         of_cells = torch.from_numpy(counts + 1).lgamma().numpy()
     total: NDArray[np.float64] = np.einsum("nd->n", of_cells)
     return total
+
+
+def unplaced_zeros(fitted: FittedBlock) -> dict[int, str]:
+    """Only the sum of weight times extra zeros is identified, unless other columns tell."""
+    if not fitted.is_alone or len(fitted.responsibilities) == 1:
+        return {}
+    return {
+        0: "is the only item, so nothing shows which cluster its extra zeros belong to, and other "
+        "weights fit just as well; add items, or use one component or a family without extra zeros"
+    }

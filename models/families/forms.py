@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,14 @@ _NEARLY = 0.02  # nats below the ceiling
 _LEAST_INFORMATION = 1e-11  # of one value about the log of a parameter
 
 
+class FittedBlock(NamedTuple):
+    values: Block  # [N, D]
+    exposure: Block | None  # [N, D]
+    responsibilities: Tensor  # [K, N], times each row's count
+    parameters: Parameters  # the family's own
+    is_alone: bool  # whether the model has no other column
+
+
 class FamilyForm(KernelForm):
     """Features are laid out column by column."""
 
@@ -42,6 +50,10 @@ class FamilyForm(KernelForm):
         """``h(x)`` [N]."""
         return 0.0
 
+    def log_base_under(self, values: Block, exposure: Block) -> NDArray[np.float64] | float:
+        """The same for cells with exposures [N, D]."""
+        return self.log_base(values)
+
     def column_of_features(self, n_columns: int) -> NDArray[np.intp]:
         """[F]"""
         return np.arange(n_columns).repeat(self.n_features // n_columns)
@@ -51,8 +63,8 @@ class FamilyForm(KernelForm):
         """Whether single precision scores rows well enough to compare starts."""
         return False
 
-    def advice(self, values: Block, responsibilities: Tensor, own: Parameters) -> dict[int, str]:
-        """What is plainly wrong with a fit, by column. The responsibilities [K, N] have counts."""
+    def advice(self, fitted: FittedBlock) -> dict[int, str]:
+        """What is plainly wrong with a fit, by column."""
         return {}
 
 
@@ -61,7 +73,8 @@ class Tabulated(FamilyForm):
 
     ``T(x)`` indicates which of its column's distinct values a cell holds, and ``eta`` is the
     log-probability of that value. So the distribution is evaluated once for each distinct value,
-    and the M-step is Newton's method on that table.
+    and the M-step is Newton's method on that table. A count and its exposure are one value, as
+    :func:`paired` makes it.
     """
 
     one_hot = True
@@ -77,9 +90,10 @@ class Tabulated(FamilyForm):
         self._first = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
         self._column = np.arange(family.n_columns).repeat(sizes)
         with torch.inference_mode(False):  # they take part in gradients
-            self.values = family.tensor(np.concatenate(seen))  # [F]
+            self.values = family.tensor(np.concatenate(seen).real)  # [F]
+            self.exposure = family.tensor(np.concatenate(seen).imag)  # [F], if it has any
             self.column = family.tensor(self._column).long()  # [F]
-        if len(self.values) and not family.has_closed_forms:
+        if len(self.values) and not (family.has_closed_forms or family.has_exposure):
             self._refuse_impossible_values()
 
     def _refuse_impossible_values(self) -> None:
@@ -111,7 +125,7 @@ class Tabulated(FamilyForm):
     @cached_property
     @torch.inference_mode(False)
     def _runs(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The values in runs [R, V], the column of each run [R], and each value's place [F].
+        """The features in runs [R, V], the column of each run [R], and each value's place [F].
 
         A run shares its parameters, so what depends on them alone is computed only once for it.
         """
@@ -121,7 +135,7 @@ class Tabulated(FamilyForm):
         shift = width * (n_runs.cumsum() - n_runs) - self._first  # [D]
         places = np.arange(self.n_features) + shift.repeat(sizes)
         padded = np.searchsorted(places, np.arange(width * n_runs.sum()), side="right") - 1
-        runs = self.values[self.family.tensor(padded).long()].view(-1, width)
+        runs = self.family.tensor(padded).long().view(-1, width)
         column = np.arange(len(sizes)).repeat(n_runs)
         return runs, self.family.tensor(column).long(), self.family.tensor(places).long()
 
@@ -131,7 +145,8 @@ class Tabulated(FamilyForm):
         for name, value in parameters.items():
             axis = -1 - len(self.family.priors[name].event_shape)
             by_run[name] = value.index_select(axis, column).unsqueeze(axis)  # [..., R, 1]
-        log_probability = self.family.distribution(**by_run).log_prob(runs).flatten(-2)
+        cells = self.family.cells(by_run, self.exposure[runs])
+        log_probability = cells.log_prob(self.values[runs]).flatten(-2)
         log_probability = log_probability.index_select(-1, places)
         least = _LEAST_LOG_PROBABILITY
         return Natural(log_probability.nan_to_num(least, -least, least).clamp(min=least))
@@ -197,17 +212,22 @@ class Tabulated(FamilyForm):
         with torch.inference_mode(False):
             return self.family.tensor(-np.log(np.where(np.isfinite(nearest), nearest, 1.0)))
 
-    def advice(self, values: Block, responsibilities: Tensor, own: Parameters) -> dict[int, str]:
+    def advice(self, fitted: FittedBlock) -> dict[int, str]:
         if self._ceiling is None:
             return {}
-        at_ceiling = self.total((self.natural(**own).eta > self._ceiling - _NEARLY).double()) > 0
-        return too_narrow(at_ceiling, values, responsibilities)
+        at_ceiling = self.natural(**fitted.parameters).eta > self._ceiling - _NEARLY
+        return too_narrow(self.total(at_ceiling.double()) > 0, fitted)
 
 
-def too_narrow(held: Tensor, values: Block, responsibilities: Tensor) -> dict[int, str]:
+def paired(values: Block, exposure: Block) -> Block:
+    """As complex numbers, which can be hashed and sorted like single ones."""
+    return values + 1j * exposure
+
+
+def too_narrow(held: Tensor, fitted: FittedBlock) -> dict[int, str]:
     """Advice for the columns that vary, and in which a component with rows is ``held`` [K, D]."""
-    has_rows = responsibilities.sum(1, keepdim=True) > EMPTY
-    varied = np.fmax.reduce(values) > np.fmin.reduce(values)
+    has_rows = fitted.responsibilities.sum(1, keepdim=True) > EMPTY
+    varied = np.fmax.reduce(fitted.values) > np.fmin.reduce(fitted.values)
     return dict.fromkeys(
         np.flatnonzero((held & has_rows).any(0).numpy() & varied).tolist(),
         "has a cluster too narrow to measure, such as one on a single value, so its spread "

@@ -22,7 +22,7 @@ from torch.distributions import Distribution, constraints
 
 from mixzoo.data.table import Block, Kind
 from mixzoo.models.families.base import ExponentialFamily, Summary
-from mixzoo.models.families.forms import too_narrow
+from mixzoo.models.families.forms import FittedBlock, too_narrow
 from mixzoo.models.kernel import Matrix
 from mixzoo.models.part import Natural, Statistics
 from mixzoo.models.spaces import Parameters
@@ -106,11 +106,12 @@ class Gaussian(ExponentialFamily):
     def project(self, mean: Tensor, variance: Tensor) -> Parameters:
         return self.named(mean, variance.maximum(self.least_variance(mean)))
 
-    def advice(self, values: Block, responsibilities: Tensor, own: Parameters) -> dict[int, str]:
+    def advice(self, fitted: FittedBlock) -> dict[int, str]:
+        values, responsibilities, own = fitted.values, fitted.responsibilities, fitted.parameters
         mean, variance = (own[name] for name in self.domains)
         held = variance <= 1.01 * self.least_variance(mean)
         outliers = _outliers(values, self.on_normal_scale(values), responsibilities, mean)
-        return too_narrow(held, values, responsibilities) | outliers
+        return too_narrow(held, fitted) | outliers
 
 
 def _outliers(

@@ -2,7 +2,7 @@
 
 mean[k, d] ~ LogNormal(log mean_median, mean_spread)
 size[k, d] ~ LogNormal(log size_median, size_spread)
-x[n, d]    ~ NegativeBinomial(mean[z[n], d], size[z[n], d])
+x[n, d]    ~ NegativeBinomial(mean[z[n], d] * exposure[n, d], size[z[n], d])
 
 With the size unknown there is no short sufficient statistic, so the family is tabulated. Its own
 table is only quicker and more exact than the default one.
@@ -29,6 +29,7 @@ class NegativeBinomial(Family):
     kind = "count"
     domains = {"mean": constraints.positive, "size": constraints.positive}
     uncalibrated = {"mean_median": 10.0}
+    has_exposed_form = True
 
     def prior(
         self,
@@ -42,13 +43,16 @@ class NegativeBinomial(Family):
             "size": dist.LogNormal(size_median.log(), size_spread),
         }
 
-    def distribution(self, mean: Tensor, size: Tensor) -> Distribution:
-        log_odds = (mean.clamp(min=FLOOR) / size).log()
+    def distribution(
+        self, mean: Tensor, size: Tensor, exposure: Tensor | float = 1.0
+    ) -> Distribution:
+        size = size.clamp(max=MAX_SIZE)
+        log_odds = ((mean * exposure).clamp(min=FLOOR) / size).log()
         return dist.NegativeBinomial(size, logits=log_odds)  # type: ignore[no-any-return]
 
     @classmethod
     def calibrate(cls, summary: Summary) -> dict[str, Any]:
-        return {"mean_median": summary.mean}
+        return {"mean_median": summary.mean / summary.exposure}
 
     def closed_form(self, blocks: Iterable[Block]) -> FamilyForm:
         return NegativeBinomialTable(self, blocks)
@@ -78,36 +82,63 @@ class NegativeBinomialTable(Tabulated):
         size = size.clamp(max=MAX_SIZE)
         return (self.values + size[..., self.column]).lgamma() - size.lgamma()[..., self.column]
 
-    @staticmethod
-    def linear_terms(mean: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
-        """The rest of the log-probability is ``x * slope + offset``; each [..., D]."""
+    def linear_terms(self, mean: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
+        """The rest of the log-probability is ``x * slope + offset``.
+
+        Each is [..., D], or [..., F] if the values have exposures.
+        """
+        if self.family.has_exposure:
+            mean, size = mean[..., self.column] * self.exposure, size[..., self.column]
         mean, size = mean.clamp(min=FLOOR), size.clamp(max=MAX_SIZE)
         return -(size / mean).log1p(), -size * (mean / size).log1p()
 
     def log_pmf(self, log_rising: Tensor, slope: Tensor, offset: Tensor) -> Tensor:
-        linear = self.values * slope[..., self.column] + offset[..., self.column]
-        return log_rising - self._log_factorials + linear
+        if not self.family.has_exposure:
+            slope, offset = slope[..., self.column], offset[..., self.column]
+        return log_rising - self._log_factorials + self.values * slope + offset
 
     def maximize(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
-        """The exact mean, and the best of a few sizes, so that the likelihood can't fall."""
-        sums, counts = statistics.sums, self.values
-        seen = self.total(sums) + 1e-300
-        mean = (self.total(sums * counts) / seen).clamp(min=FLOOR)
-        variance = self.total(sums * (counts - mean[..., self.column]) ** 2) / seen
-        # Past this size a Poisson is as good, and log-gamma loses digits.
-        largest = (1e5 * (1 + mean)).clamp(max=MAX_SIZE)
-        moments = (mean**2 / (variance - mean).clamp(min=1e-300)).clamp(min=MIN_SIZE)
+        """The mean, and the best of a few sizes, so that the likelihood can't fall."""
+        shares = statistics.sums / (self.total(statistics.sums) + 1e-300)[..., self.column]
+        mean = self._mean(shares, previous)
+        expected = mean[..., self.column] * self._exposure_or_one  # [..., F]
+        overall = self.total(shares * expected)
+        excess = self.total(shares * (self.values - expected) ** 2) - overall
+        moments = self.total(shares * expected**2) / excess.clamp(min=1e-300)
         if previous is None:
-            return {"mean": mean, "size": moments.minimum(10 * (1 + mean))}
+            return {"mean": mean, "size": moments.clamp(min=MIN_SIZE).minimum(10 * (1 + overall))}
 
         size = previous["size"]
-        shifted = counts + size[..., self.column]
-        first = self.total(sums * shifted.digamma()) / seen - size.digamma()
-        second = self.total(sums * shifted.polygamma(1)) / seen - size.polygamma(1)
-        slope = size * (first - (mean / size).log1p())  # both with respect to log(size)
-        curvature = slope + size**2 * second + size * mean / (size + mean)
-        newton = (slope / (curvature.abs() + 1e-300)).clamp(-2, 2)
-        tried = torch.stack([size * newton.exp(), size * (newton / 4).exp(), moments])
+        step = self._newton_step(shares, expected, size)
+        tried = torch.stack([size * step.exp(), size * (step / 4).exp(), moments])
+        # Past this size a Poisson is as good, and log-gamma loses digits.
+        largest = (1e5 * (1 + overall)).clamp(max=MAX_SIZE)
         sizes = torch.cat([tried.clamp(min=MIN_SIZE).minimum(largest), size[None]])  # [4, ..., D]
-        best = self.total(sums * self.log_pmf_at(mean, sizes)).argmax(0, keepdim=True)
-        return {"mean": mean, "size": sizes.gather(0, best)[0]}
+        means = torch.stack([mean] * 3 + [previous["mean"] if self.family.has_exposure else mean])
+        best = self.total(shares * self.log_pmf_at(means, sizes)).argmax(0, keepdim=True)
+        return {"mean": means.gather(0, best)[0], "size": sizes.gather(0, best)[0]}
+
+    @property
+    def _exposure_or_one(self) -> Tensor | float:
+        return self.exposure if self.family.has_exposure else 1.0
+
+    def _mean(self, shares: Tensor, previous: Parameters | None) -> Tensor:
+        """It is exact without exposures. With them it is a step of Fisher scoring."""
+        if not self.family.has_exposure:
+            return self.total(shares * self.values).clamp(min=FLOOR)
+        if previous is not None:
+            mean, size = (previous[name][..., self.column] for name in ("mean", "size"))
+            shares = shares / (1 + mean * self.exposure / size)
+        mean = self.total(shares * self.values) / (self.total(shares * self.exposure) + 1e-300)
+        return mean.maximum(FLOOR / self.family.constants["exposure"])
+
+    def _newton_step(self, shares: Tensor, expected: Tensor, size: Tensor) -> Tensor:
+        """In the log of the size [..., D]."""
+        own = size[..., self.column]
+        shifted, both = self.values + own, expected + own
+        surplus = (expected - self.values) / both
+        first = shifted.digamma() - (expected / own).log1p() + surplus
+        second = shifted.polygamma(1) + (expected / own - surplus) / both
+        slope = size * (self.total(shares * first) - size.digamma())
+        curvature = slope + size**2 * (self.total(shares * second) - size.polygamma(1))
+        return (slope / (curvature.abs() + 1e-300)).clamp(-2, 2)

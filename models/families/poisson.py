@@ -12,6 +12,7 @@ A mixture of this family is the following Pyro model, for counts ``x`` [N, D]::
             pyro.sample("x", dist.Poisson(rate[z]).to_event(1), obs=x)
 """
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,10 @@ from torch.distributions import Distribution, constraints
 from mixzoo.data.table import Block
 from mixzoo.models.families.base import ExponentialFamily, Summary
 from mixzoo.models.families.counts import log_factorials
+from mixzoo.models.families.forms import FittedBlock
 from mixzoo.models.families.rates import LEAST_COUNT, follows_rates, most_prior_rows
 from mixzoo.models.kernel import Matrix
-from mixzoo.models.part import FLOOR, Natural, Statistics, floored_log
+from mixzoo.models.part import FLOOR, Natural, Statistics
 from mixzoo.models.spaces import Parameters
 
 _MOST_IN_FLOAT32 = 2000  # the sum of the columns' largest counts
@@ -37,26 +39,34 @@ class Poisson(ExponentialFamily):
     kind = "count"
     domains = {"rate": constraints.positive}
     uncalibrated = {"shape": 1.0, "rate": 1e-6, "largest": 1e6}
+    has_exposed_form = True
 
     def prior(self, shape: Any = None, rate: Any = None) -> dict[str, Distribution]:
         return {"rate": dist.Gamma(shape, rate)}
 
-    def distribution(self, rate: Tensor) -> Distribution:
-        return dist.Poisson(rate.clamp(min=FLOOR))
+    def distribution(self, rate: Tensor, exposure: Tensor | float = 1.0) -> Distribution:
+        return dist.Poisson(rate.clamp(min=self._least_rate) * exposure)
+
+    @cached_property
+    def _least_rate(self) -> float:
+        """The floor holds for a typical row, whatever the unit of its exposure."""
+        return FLOOR / float(self.constants["exposure"].max()) if self.has_exposure else FLOOR
 
     @classmethod
     def calibrate(cls, summary: Summary) -> dict[str, Any]:
         # A prior mean at the largest count moves a rate by less than one count over its n rows.
         largest = np.fmax(summary.high, 1.0)
         if not follows_rates(summary):
-            return {"shape": 1.0, "rate": 1 / largest, "largest": largest}
+            return {"shape": 1.0, "rate": summary.exposure / largest, "largest": largest}
         # For rare events, it comes down to the column's own mean.
         mean, most = summary.mean, most_prior_rows(summary)
         typical = np.fmax(mean, largest * np.fmin(mean, 1) ** 2)
         n_rows = np.fmin(1 / typical, most)
-        return {"shape": np.fmax(n_rows * typical, LEAST_COUNT), "rate": n_rows, "largest": largest}
+        shape = np.fmax(n_rows * typical, LEAST_COUNT)
+        return {"shape": shape, "rate": n_rows * summary.exposure, "largest": largest}
 
-    # The same on the kernel: log p(x) = x * log rate - rate - log x!
+    # The same on the kernel:
+    # log p(x) = x * log rate - exposure * rate + x * log exposure - log x!
 
     def features(self, values: Block) -> Matrix:
         counts: Matrix = np.fmax(values, 0.0) if np.isnan(values.min()) else values
@@ -65,8 +75,12 @@ class Poisson(ExponentialFamily):
     def log_base(self, values: Block) -> NDArray[np.float64]:
         return -log_factorials(values)
 
+    def log_base_under(self, values: Block, exposure: Block) -> NDArray[np.float64]:
+        of_exposure: NDArray[np.float64] = np.nansum(values * np.log(exposure), axis=1)
+        return of_exposure + self.log_base(values)
+
     def natural(self, rate: Tensor) -> Natural:
-        return Natural(floored_log(rate), rate)  # each [..., K, D]
+        return Natural(rate.clamp(min=self._least_rate).log(), rate)  # each [..., K, D]
 
     def maximize(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
         return {"rate": statistics.sums / statistics.n_observed}
@@ -75,14 +89,16 @@ class Poisson(ExponentialFamily):
     def suits_float32(self) -> bool:
         return float(self.constants["largest"].sum()) < _MOST_IN_FLOAT32
 
-    def advice(self, values: Block, responsibilities: Tensor, own: Parameters) -> dict[int, str]:
-        counts = torch.from_numpy(values)
-        seen = responsibilities @ (~counts.isnan()).double()  # [K, D]
-        sums, squares = (responsibilities @ counts.nan_to_num() ** power for power in (1, 2))
-        rate = own["rate"]
-        spread = (squares - 2 * rate * sums + rate**2 * seen).sum(0)  # [D]
-        expected = (rate * seen).sum(0).clamp(min=FLOOR)
-        noise = ((rate + 2 * rate**2) * seen).sum(0).sqrt()
+    def advice(self, fitted: FittedBlock) -> dict[int, str]:
+        values, given, responsibilities = fitted.values, fitted.exposure, fitted.responsibilities
+        counts, rate = torch.from_numpy(values).nan_to_num(), fitted.parameters["rate"]
+        exposure = torch.from_numpy(~np.isnan(values) * (1.0 if given is None else given))
+        means = rate * (responsibilities @ exposure)  # each sum is [K, D]
+        squared_means = rate**2 * (responsibilities @ exposure**2)
+        products = rate * (responsibilities @ (counts * exposure))
+        spread = (responsibilities @ counts**2 - 2 * products + squared_means).sum(0)  # [D]
+        expected = means.sum(0).clamp(min=FLOOR)
+        noise = (means + 2 * squared_means).sum(0).sqrt()
         plain = (spread > _OVERDISPERSED * expected) & (spread > expected + 5 * noise)
         return {
             column: f"is overdispersed: within clusters its variance is "

@@ -17,7 +17,8 @@ from torch.distributions import Distribution, constraints
 
 from mixzoo.data.table import Block
 from mixzoo.models.families.base import Family, Summary
-from mixzoo.models.families.forms import FamilyForm
+from mixzoo.models.families.counts import unplaced_zeros
+from mixzoo.models.families.forms import FamilyForm, FittedBlock
 from mixzoo.models.families.negative_binomial import (
     MAX_SIZE,
     MIN_SIZE,
@@ -48,8 +49,11 @@ class ZeroInflatedNegativeBinomial(Family):
             "extra_zeros": dist.Beta(alpha, beta),
         }
 
-    def distribution(self, mean: Tensor, size: Tensor, extra_zeros: Tensor) -> Distribution:
-        log_odds = (mean.clamp(min=FLOOR) / size).log()
+    def distribution(
+        self, mean: Tensor, size: Tensor, extra_zeros: Tensor, exposure: Tensor | float = 1.0
+    ) -> Distribution:
+        size = size.clamp(max=MAX_SIZE)
+        log_odds = ((mean * exposure).clamp(min=FLOOR) / size).log()
         return dist.ZeroInflatedNegativeBinomial(
             size, logits=log_odds, gate=off_bounds(extra_zeros)
         )
@@ -57,6 +61,9 @@ class ZeroInflatedNegativeBinomial(Family):
     @classmethod
     def calibrate(cls, summary: Summary) -> dict[str, Any]:
         return NegativeBinomial.calibrate(summary)
+
+    def caveats(self, fitted: FittedBlock) -> dict[int, str]:
+        return unplaced_zeros(fitted)
 
     def closed_form(self, blocks: Iterable[Block]) -> FamilyForm:
         return ZeroInflatedTable(self, blocks)

@@ -19,7 +19,8 @@ from torch.distributions import Distribution, constraints
 
 from mixzoo.data.table import Block
 from mixzoo.models.families.base import ExponentialFamily, Summary
-from mixzoo.models.families.counts import log_factorials
+from mixzoo.models.families.counts import log_factorials, unplaced_zeros
+from mixzoo.models.families.forms import FittedBlock
 from mixzoo.models.kernel import Matrix
 from mixzoo.models.part import FLOOR, Natural, Statistics, floored_log, off_bounds
 from mixzoo.models.spaces import Parameters
@@ -37,12 +38,18 @@ class ZeroInflatedPoisson(ExponentialFamily):
     ) -> dict[str, Distribution]:
         return {"rate": dist.Gamma(shape, rate), "extra_zeros": dist.Beta(alpha, beta)}
 
-    def distribution(self, rate: Tensor, extra_zeros: Tensor) -> Distribution:
-        return dist.ZeroInflatedPoisson(rate.clamp(min=FLOOR), gate=off_bounds(extra_zeros))
+    def distribution(
+        self, rate: Tensor, extra_zeros: Tensor, exposure: Tensor | float = 1.0
+    ) -> Distribution:
+        mean = (rate * exposure).clamp(min=FLOOR)
+        return dist.ZeroInflatedPoisson(mean, gate=off_bounds(extra_zeros))
 
     @classmethod
     def calibrate(cls, summary: Summary) -> dict[str, Any]:
-        return {"rate": 1 / np.fmax(summary.high, 1.0)}
+        return {"rate": summary.exposure / np.fmax(summary.high, 1.0)}
+
+    def caveats(self, fitted: FittedBlock) -> dict[int, str]:
+        return unplaced_zeros(fitted)
 
     # The same on the kernel, with T(x) = ([x > 0], x)
 

@@ -1,0 +1,53 @@
+"""Successes out of a known number of trials, such as the right answers in a test.
+
+probability[k, d] ~ Beta(alpha, beta)
+x[n, d]           ~ Binomial(trials[n, d], probability[z[n], d])
+
+The trials are the cell's exposure. Each is a Bernoulli, whose form and guide serve here too:
+log p(x) = x * (log p - log(1 - p)) + trials * log(1 - p) + log C(trials, x)
+"""
+
+from typing import Any
+
+import numpy as np
+import pyro.distributions as dist
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.distributions import Distribution
+
+from mixzoo.data.table import Block
+from mixzoo.models.families.base import Summary
+from mixzoo.models.families.bernoulli import Bernoulli
+from mixzoo.models.families.counts import log_factorials
+from mixzoo.models.kernel import Matrix
+from mixzoo.models.part import off_bounds
+
+
+class Binomial(Bernoulli):
+    kind = "count"
+    uncalibrated = {**Bernoulli.uncalibrated, "exposure": 1.0}
+    has_exposed_form = True
+
+    def distribution(self, probability: Tensor, exposure: Tensor | int = 1) -> Distribution:
+        return dist.Binomial(exposure, off_bounds(probability))
+
+    @classmethod
+    def calibrate(cls, summary: Summary) -> dict[str, Any]:
+        return {}
+
+    def features(self, values: Block) -> Matrix:
+        counts: Matrix = np.fmax(values, 0.0)
+        return counts
+
+    def log_base_under(self, values: Block, exposure: Block) -> NDArray[np.float64]:
+        failures = exposure - values  # which is NaN where the cell is missing
+        return log_factorials(values + failures) - log_factorials(values) - log_factorials(failures)
+
+    natural = Bernoulli.natural
+
+    @property
+    def suits_float32(self) -> bool:
+        return False
+
+    def level_names(self, name: str, levels: tuple[str, ...]) -> list[str | None]:
+        return [None]
