@@ -183,7 +183,7 @@ def test_a_lognormal_refuses_zero_at_its_address():
 @pytest.mark.parametrize("family", ["zero_inflated_poisson", "zero_inflated_negative_binomial"])
 def test_one_column_cannot_share_out_its_extra_zeros(family):
     with pytest.warns(FitWarning, match="which cluster its extra zeros belong to"):
-        fitted(family, planted(family).iloc[:, :1], "em")
+        fitted(family, planted(family).iloc[:, :1], "em", n_init=1)
 
 
 @pytest.mark.parametrize("family", ["poisson", "negative_binomial"])
