@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -65,6 +66,17 @@ def commands():
     for title, arguments in runs.items():
         seconds, peak = map(median, zip(*(command(*arguments) for _ in range(3)), strict=True))
         print(f"| {title} | {seconds:.2f} | {peak:,.0f} |", flush=True)
+
+
+def overlapping_counts():
+    from mixzoo import select
+    from mixzoo.data import load_randhie
+
+    visits = load_randhie()[["mdvis"]]
+    for family in ("negative_binomial", "zero_inflated_negative_binomial"):
+        sweep = partial(select, visits, "1-3", family=family, progress=False)
+        seconds = median(timed(partial(sweep, random_state=seed)) for seed in range(3))
+        print(f"| `select` of K=1 to 3: `mdvis`, `{family}` | {seconds:.2f} | |", flush=True)
 
 
 def own_families():
@@ -142,6 +154,7 @@ def main():
         answers.apply(pd.Categorical.from_codes, categories=words).to_csv("words.csv", index=False)
         print("| Work | Seconds | Peak MB |\n| --- | --- | --- |")
         calls()
+        overlapping_counts()
         commands()
 
 

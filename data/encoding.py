@@ -177,6 +177,7 @@ class Encoder:
             if column.span is None or column.span[0] <= low <= high <= column.span[1]:
                 continue
             codes = far_codes(column.span)
+            codes = codes[codes < 0] if column.exposure else codes  # a new exposure may be larger
             if np.isin(numbers[:, place], codes).any():
                 cells = self.sheet.cells(column.name)
                 coded = np.isin(cells.numbers, codes) & ~cells.valid & ~cells.is_missing

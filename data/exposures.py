@@ -9,13 +9,16 @@ from mixzoo.data.encoding import MAX_COUNT, read_values
 from mixzoo.data.schema import Schema
 from mixzoo.data.sheet import Sheet
 from mixzoo.data.table import Block, Exposure, Table
+from mixzoo.data.unseen import Unseen
 
 
-def read_exposure(exposure: Exposure, sheet: Sheet, frequency: Block | None) -> NDArray[np.float64]:
+def read_exposure(
+    exposure: Exposure, sheet: Sheet, frequency: Block | None, unseen: Unseen | None = None
+) -> NDArray[np.float64]:
     """[N], with NaN if missing."""
     if (column := exposure.column) is None:
         return np.full(len(sheet), exposure.typical)
-    values = read_values([column], sheet, frequency)  # [N, 1]
+    values = read_values([column], sheet, frequency, unseen)  # [N, 1]
     sheet.refuse(values < 0, [column.name], "is negative; correct it or add it to data.missing")
     if exposure.is_trials:
         problem = f"is not a whole number of trials up to {MAX_COUNT:g}; correct it"
@@ -23,13 +26,15 @@ def read_exposure(exposure: Exposure, sheet: Sheet, frequency: Block | None) -> 
     return values[:, 0]
 
 
-def with_exposures(table: Table, schema: Schema, sheet: Sheet, items: Sheet) -> Table:
+def with_exposures(
+    table: Table, schema: Schema, sheet: Sheet, items: Sheet, unseen: Unseen | None
+) -> Table:
     """A count whose exposure is missing or 0 says nothing, and so becomes missing.
 
     ``items`` is the ``sheet`` under the model's names of the counts.
     """
     blocks, exposures = list(table.blocks), {}
-    read = {own: read_exposure(own, sheet, table.frequency) for own in schema.exposures}
+    read = {own: read_exposure(own, sheet, table.frequency, unseen) for own in schema.exposures}
     for index, group in enumerate(schema.groups):
         if not (own := [column.exposure for column in group if column.exposure]):
             continue
@@ -42,7 +47,8 @@ def with_exposures(table: Table, schema: Schema, sheet: Sheet, items: Sheet) -> 
                 if own[d].is_trials
                 else "can't be counted in an exposure of 0"
             )
-            raise items.error(int(row), group[d].name, f"{problem}{source}; correct one of them")
+            way_out = "correct it or add it to data.missing"
+            raise items.error(int(row), group[d].name, f"{problem}{source}; {way_out}")
         known = (exposure > 0) & ~np.isnan(counts)
         blocks[index] = np.where(known, counts, np.nan)
         # One value for all the gaps, so that rows which differ in nothing else are fitted as one.

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from fractions import Fraction
+from numbers import Integral
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -30,6 +31,13 @@ def _separator(value: Any) -> Any:
         if isinstance(value, str)
         else value
     )
+
+
+def _names_columns(value: Any) -> Any:
+    for own in value.values() if isinstance(value, Mapping) else [value]:
+        if isinstance(own, bool) or not isinstance(own, str | Integral | None):
+            raise ValueError("it takes the name of a column in the data, and not its values")
+    return value
 
 
 def _fraction(value: Any) -> Any:
@@ -67,8 +75,8 @@ class DataOptions(Section):
     weight: Text | None = None
     strata: Text | None = None
     psu: Text | None = None
-    exposure: Text | dict[Text, Text] | None = None
-    trials: Trials | dict[Text, Trials] | None = None
+    exposure: Annotated[Text | dict[Text, Text] | None, BeforeValidator(_names_columns)] = None
+    trials: Annotated[Trials | dict[Text, Trials] | None, BeforeValidator(_names_columns)] = None
     missing: Codes = ()
     valid: Codes = ()
     levels: dict[Text, Texts] = {}

@@ -44,6 +44,10 @@ class Schema:
     def exposures(self) -> list[Exposure]:
         return list(dict.fromkeys(column.exposure for column in self.columns if column.exposure))
 
+    @property
+    def exposure_columns(self) -> list[Column]:
+        return [own.column for own in self.exposures if own.column]
+
     @cached_property
     def origins(self) -> dict[str, list[Column]]:
         """The columns of the input that are read, each with what is modelled of it."""
@@ -68,7 +72,10 @@ class Schema:
                 table[name] = stored[column].astype(np.int64)
             else:
                 table[name] = stored[column] / self.scale
-        table |= {own.column.name: own.typical for own in self.exposures if own.column}
+        exposures = {own.column.name: own.typical for own in self.exposures if own.column}
+        table |= exposures
+        if exposures and not self.named:  # an array's columns are known by their places
+            table = dict(sorted(table.items(), key=lambda pair: int(pair[0])))
         return pd.DataFrame(table)
 
 

@@ -148,6 +148,8 @@ class Source:
         asked, read = planner.asked, _inputs_in(entries)
         covariates = covariates_of(asked.terms, read, asked.group)
         columns = asked.exposures.attached(columns, read, self, planner.notes)
+        for name, exposure in ((own.name, own.exposure) for own in columns if own.exposure):
+            entries[name] = replace(entries[name], why=f"{entries[name].why}; {exposure}")
         schema = Schema(
             columns, first.named, options.rounding, options.scale, shape, n_inputs, covariates
         )
@@ -203,14 +205,15 @@ class Source:
         schema = replace(schema, rounding=self.options.rounding, scale=self.options.scale)
         covariates = schema.covariates.columns if schema.covariates else ()
         tell = self._tell_of_unseen
-        unseen, new_levels = (Unseen(own) if tell else None for own in (schema, Schema(covariates)))
+        inputs = Schema((*covariates, *schema.exposure_columns))
+        unseen, new_levels = (Unseen(own) if tell else None for own in (schema, inputs))
         for sheet, frequency in self:
             items = self._aligned(sheet, schema)
             table = Encoder(schema, items, frequency, unseen).table()
             if unseen is not None:
                 unseen.add_table(table)
             if schema.exposures:
-                table = with_exposures(table, schema, sheet, items)
+                table = with_exposures(table, schema, sheet, items, new_levels)
             if covariates:
                 values = read_values(covariates, sheet, frequency, new_levels)
                 table = table.with_inputs({COVARIATES: values})
@@ -228,6 +231,10 @@ class Source:
             frame = frame.drop(columns=reserved)
         if not (schema.named or sheet.named) and frame.shape[1] == schema.n_inputs:
             return sheet
+        if schema.exposure_columns:
+            wanted = listing([*names, *(own.name for own in schema.exposure_columns)])
+            shape = f"a table with {wanted}" if schema.named else f"{schema.n_inputs} columns"
+            raise InputError(f"the model needs its counts and their exposures, so pass {shape}")
         if frame.shape[1] != len(names):
             raise InputError(f"the data has {frame.shape[1]} columns; the model has {len(names)}")
         return Sheet(frame.set_axis(names, axis=1), sheet.options, sheet.source, named=False)

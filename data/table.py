@@ -24,6 +24,11 @@ class Exposure:
     typical: float  # at which new rows are drawn
     is_trials: bool = False
 
+    def __str__(self) -> str:
+        if self.column is None:
+            return f"out of {self.typical:,.0f}"
+        return f"{'out of' if self.is_trials else 'per unit of'} {self.column.name!r}"
+
 
 @dataclass(frozen=True)
 class Column:

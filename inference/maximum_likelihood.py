@@ -9,6 +9,7 @@ from torch import Tensor
 from mixzoo.inference import thresholds
 from mixzoo.inference.algorithms.ascent import Ascent, ascend
 from mixzoo.inference.algorithms.em import EM
+from mixzoo.inference.algorithms.quasi_newton import Leap
 from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.result import Fit
@@ -39,17 +40,17 @@ def fit_em(starts: Starts, settings: Settings, monitor: Monitor) -> Fit:
             fine = replace(fine, max_steps=steps)
         with monitor.bar(label) as bar:
             slot = monitor.checkpoint.slot()
-            final = ascend(
-                EM(model, data), race.winner.states, fine, slot=slot, tick=lambda _: bar.update()
-            )
+            em, tick = EM(model, data), lambda _: bar.update()
+            leap = Leap.if_it_pays(em)
+            final = ascend(em, race.winner.states, fine, slot=slot, tick=tick, leap=leap)
             # What looked converged may have been a plateau on the way to one row.
             if _n_lone(model, data, final) > race.winner.standing.n_lone and race.searches:
                 once, slot = replace(fine, max_steps=0), monitor.checkpoint.slot()
-                final = ascend(EM(model, data), race.winner.states, once, slot=slot)
+                final = ascend(em, race.winner.states, once, slot=slot)
             if (start := _smaller_but_better(starts, settings, final)) is not None:
                 earlier, finished = None, False
                 fine, slot = stopping_for(settings, data, polish=True), monitor.checkpoint.slot()
-                final = ascend(EM(model, data), start, fine, slot=slot)
+                final = ascend(em, start, fine, slot=slot, leap=leap)
 
     history = _joined(earlier.history, final.history) if earlier else final.history
     path = _joined(earlier.path, final.path) if earlier else final.path

@@ -48,6 +48,12 @@ FLOAT32_FROM = ((8, 2e6), (4, 1e7))
 FIRST_JUMP, JUMP_GROWTH, SHORTEST_JUMP = 4.0, 4.0, 2.0  # the longest allowed, in plain steps
 MOST_OF_THE_WAY = 0.9  # to a bound, for a parameter that landed on it could never leave
 
+# Leaps by BFGS, which take the place of some of those jumps
+FIRST_LEAP, LEAP_EVERY = 2, 4  # cycles
+MOST_LEAPING_PARAMETERS, MOST_LEAPING_PATTERNS = 64, 2000
+MOST_BFGS_STEPS, BFGS_TOLERANCE = 100, 0.1  # the latter as a share of the ascent's
+LONGEST_BFGS_STEP, LEAST_CURVATURE = 1.0, 0.1  # on the unconstrained scale
+
 # SVI
 RETRACED_STEPS, RETRACED_WORK = 120, 3e9  # the most for which SVI repeats the winner's ascent
 AUTO_BATCH, AUTO_BATCH_PAST = 16_384, 1_000_000  # rows, and the patterns from which that is faster

@@ -17,6 +17,7 @@ from mixzoo.inference.algorithms.cavi import CAVI
 from mixzoo.inference.algorithms.elbo import ChunkedELBO
 from mixzoo.inference.algorithms.noisy import NoisyLoop
 from mixzoo.inference.algorithms.optimizers import Adam, NaturalGradient, read_store, write_store
+from mixzoo.inference.algorithms.quasi_newton import Leap
 from mixzoo.inference.algorithms.svi import PyroSVI
 from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.minibatches import minibatch_size, rows_of_steps
@@ -89,7 +90,8 @@ def _run_svi(
             bar.update()
 
         algorithm = PyroSVI(mean_field, data, settings.seed)
-        return ascend(algorithm, start, stopping, slot=monitor.checkpoint.slot(), tick=tick)
+        slot, leap = monitor.checkpoint.slot(), Leap.if_it_pays(algorithm)
+        return ascend(algorithm, start, stopping, slot=slot, tick=tick, leap=leap)
 
 
 def _run_noisy_svi(

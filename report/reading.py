@@ -8,7 +8,6 @@ import pandas as pd
 from mixzoo.data.detect.plan import Entry, Plan
 from mixzoo.data.errors import counted, first_few, listing, merged
 from mixzoo.data.schema import Schema
-from mixzoo.data.table import Column
 
 _MOST_NOTES = 16
 
@@ -23,18 +22,11 @@ def printable(text: str) -> str:
 def families_in_words(schema: Schema) -> list[str]:
     names: dict[str, list[str]] = {}
     for column in schema.columns:
-        names.setdefault(column.family + _exposure_in_words(column), []).append(column.name)
+        family = f"{column.family} {column.exposure}" if column.exposure else column.family
+        names.setdefault(family, []).append(column.name)
     if not schema.named and len(names) == 1:
         return [f"{family}: all {len(own):,} columns" for family, own in names.items()]
     return [f"{family}: {listing(own, 30)}" for family, own in names.items()]
-
-
-def _exposure_in_words(column: Column) -> str:
-    if (own := column.exposure) is None:
-        return ""
-    if own.column is None:
-        return f" out of {own.typical:,.0f}"
-    return f" {'out of' if own.is_trials else 'per unit of'} {own.column.name!r}"
 
 
 def inputs_in_words(plan: Plan) -> list[str]:

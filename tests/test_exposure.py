@@ -156,22 +156,70 @@ def test_overdispersion_is_judged_at_each_rows_exposure():
         fitted("poisson", counts("negative_binomial"))
 
 
-def test_one_column_serves_the_counts_and_no_other_item():
+@pytest.mark.parametrize(("key", "family"), [("exposure", "poisson"), ("trials", "binomial")])
+def test_one_value_is_never_spread_by_guess(key, family):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(
         {
-            "claims": rng.poisson(0.6, 300),
-            "agree": rng.integers(1, 6, 300),
-            "urban": rng.integers(0, 2, 300),
-            "years": rng.uniform(0.1, 1, 300),
+            "claims": rng.integers(0, 2, 300),
+            "agree": rng.integers(0, 5, 300),
+            "town": rng.choice(["a", "b", "c"], 300),
+            "years": rng.integers(5, 9, 300),
         }
     )
-    plan = inspect(frame, exposure="YEARS")
-    assert plan.table["family"][:3].tolist() == ["poisson", "categorical", "bernoulli"]
-    assert [own.name for own in plan.schema.columns if own.exposure] == ["claims"]
-    assert plan.table["role"]["years"] == "exposure"
-    assert inspect(frame, exposure={"urban": "years"}).table["family"]["urban"] == "poisson"
-    assert inspect(frame[["agree"]], trials=5).table["family"]["agree"] == "binomial"
+    with pytest.raises(InputError, match="could be meant for 'claims', 'agree'"):
+        inspect(frame, **{key: "years"})
+    plans = (
+        inspect(frame, **{key: {"claims": "years"}}),
+        inspect(frame, {"claims": family}, **{key: "YEARS"}),
+        inspect(frame.drop(columns="agree"), **{key: "years"}),
+    )
+    for plan in plans:
+        assert [own.name for own in plan.schema.columns if own.exposure] == ["claims"]
+        assert (plan.table["family"]["claims"], plan.table["role"]["years"]) == (family, key)
+        assert plan.table["why"]["claims"].endswith(" of 'years'")
+
+
+def test_a_count_whose_family_is_guessed_is_not_passed_over():
+    frame = counts("negative_binomial").drop(columns="t")
+    with pytest.raises(InputError, match="could be meant for 'a', 'b'"):
+        inspect(frame, {"a": "poisson"}, exposure="s")
+
+
+def test_nines_are_values_unless_they_lie_far_out():
+    rng = np.random.default_rng(1)
+    few, trials = rng.binomial(10, 0.2, 100), rng.choice([10, 20, 30, 99], 100)
+    cases = [
+        ({"y": rng.binomial(trials, 0.7), "n": trials}, {"trials": "n"}, 0),
+        ({"y": few, "n": np.resize([1, 2, 3, 4, 5, 9], 100)}, {"exposure": "n"}, 0),
+        ({"y": np.r_[few, 9, 9, 9]}, {"trials": 10}, 0),
+        ({"y": np.r_[few, 97, 98, 99]}, {"trials": {"y": 100}}, 0),
+        ({"y": rng.choice([4.99, 9.99, 14.99, 19.99, 99.99], 100)}, {"family": "lognormal"}, 0),
+        ({"y": few, "n": np.r_[trials[2:], 9999, -99]}, {"exposure": "n"}, 2),
+    ]
+    for columns, settings, n_missing in cases:
+        assert inspect(pd.DataFrame(columns), **settings).table["missing"].sum() == n_missing
+
+
+def test_new_rows_may_have_larger_exposures():
+    frame = counts("poisson", gaps=0)[["s", "a"]]
+    model = Mixture("poisson", exposure="s", method="em", random_state=0).fit(frame)
+    assert (model.score_samples(pd.DataFrame({"a": [996, 999], "s": 500})) < -4).all()
+    with pytest.warns(DataWarning, match="9999"):
+        assert model.score_samples(pd.DataFrame({"a": [3], "s": 9999})) == pytest.approx(0)
+    with pytest.raises(InputError, match="pass a table with 'a', 's'"):
+        model.predict(frame.to_numpy())
+
+
+def test_an_arrays_sample_has_its_columns_in_order():
+    rows = counts("poisson", gaps=0)[["s", "a"]].to_numpy()
+    drawn, _ = Mixture("poisson", exposure=0, method="em", random_state=0).fit(rows).sample(50)
+    np.testing.assert_allclose(drawn[:, 0], rows[:, 0].mean(), rtol=0.01)
+
+
+def test_too_few_trials_for_the_components():
+    with pytest.warns(FitWarning, match="too few trials for 2 components"):
+        Mixture(trials=2, method="em", n_init=1).fit(np.repeat([0, 1, 2], [40, 20, 40]))
 
 
 @pytest.mark.parametrize(
@@ -183,12 +231,18 @@ def test_one_column_serves_the_counts_and_no_other_item():
         (4.5, {"trials": "t"}, "row 1, column 't': '4.5' is not a whole number of trials"),
         (5, {"trials": 3}, "'4' is more than its 3 trials"),
         (5, {"family": "binomial"}, "needs its trials"),
-        (5, {"family": "binomial", "trials": 5, "exposure": {"a": "t"}}, "takes data.trials"),
-        (5, {"family": "poisson", "trials": "t"}, "for columns of the binomial family"),
-        (5, {"family": "gaussian", "exposure": "t"}, "no column is read as one"),
-        (5, {"family": "gaussian", "exposure": {"a": "t"}}, "needs a family of counts"),
+        (
+            5,
+            {"family": "binomial", "exposure": {"a": "t"}},
+            "data.trials is for the binomial family",
+        ),
+        (5, {"family": "poisson", "trials": "t"}, "suits none of the items"),
+        (5, {"family": "gaussian", "exposure": "t"}, "suits none of the items"),
+        (5, {"family": "gaussian", "exposure": {"a": "t"}}, "for the other families of counts"),
         (5, {"exposure": {"a": "t"}, "trials": {"a": "t"}}, "both an exposure and trials"),
         (5, {"exposure": {"b": "t"}}, "not among the items"),
+        (5, {"exposure": [5, 5, 6, 4]}, "the name of a column"),
+        (5, {"trials": True}, "the name of a column"),
         (5, {"exposure": "hours"}, "no column 'hours'"),
     ],
 )

@@ -58,6 +58,18 @@ def missing_values(summary: ColumnSummary, counts_things: bool) -> NDArray[np.bo
     return marks
 
 
+def only_far(summary: ColumnSummary, marks: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Of the marked values [U], a positive number stays only if it lies far beyond the rest.
+
+    A gap means little in prices and exposures, or in counts whose exposures differ.
+    """
+    if not len(rest := summary.without(marks).histogram[0]):
+        return marks
+    is_far = np.isin(summary.numbers, far_codes((rest[0], rest[-1])))
+    kept: NDArray[np.bool_] = marks & (is_far | ~(summary.numbers > 0))
+    return kept
+
+
 def _codes_among_words(summary: ColumnSummary) -> list[float]:
     """The numbers in a column of words, if all of them are plainly codes."""
     numbers, words = summary.histogram[0], summary.counts[summary.is_word]

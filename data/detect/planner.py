@@ -9,7 +9,7 @@ from mixzoo.data.cells import is_numeric
 from mixzoo.data.detect import items, roles, ticks
 from mixzoo.data.detect.families import Choice
 from mixzoo.data.detect.inputs import family_of_input, with_answers_first
-from mixzoo.data.detect.missing import may_end_in_a_code, missing_values
+from mixzoo.data.detect.missing import may_end_in_a_code, missing_values, only_far
 from mixzoo.data.detect.plan import Entry
 from mixzoo.data.detect.requests import Requests
 from mixzoo.data.detect.summary import ColumnSummary
@@ -61,8 +61,7 @@ class Planner:
         entries = {name: replace(entry, why="amounts") for name, entry in entries.items()}
         rest = [name for name in asked.inputs if name not in entries]
         for name, summary in self._summaries(rest, also=[]).items():
-            if name not in asked.with_own_codes:
-                summary = summary.with_codes(missing_values(summary, False))
+            summary = self._with_codes(summary)
             if not summary.n_filled:
                 raise InputError(f"the {asked.inputs[name]} {name!r} is empty; leave it out")
             choice = self._asked_of_input(name)
@@ -135,6 +134,7 @@ class Planner:
         if (
             not names
             or self.options.described
+            or self.asked.exposures.open_keys
             or any(own.labels for own in self.first.declarations.values())
             or not all(self.asked.kind(name) in (None, "binary") for name in names)
             or any(sheet.zeros_and_ones(names) is None for sheet, _ in self._each_sheet())
@@ -198,16 +198,30 @@ class Planner:
 
     def _settled_by_values(self, summaries: Sequence[ColumnSummary]) -> dict[str, Entry]:
         asked = self.asked
-        summaries = [
-            own
-            if own.name in asked.with_own_codes
-            else own.with_codes(missing_values(own, asked.kind(own.name) == "count"))
-            for own in summaries
-        ]
+        if asked.exposures.open_keys:
+            unnamed = (self._with_codes(own) for own in summaries if own.name not in asked.families)
+            asked.exposures.settle_by_values(filter(self._is_kept, unnamed))
+        summaries = list(map(self._with_codes, summaries))
         boxes = asked.boxes
         if self.options.tick_boxes is None and self.first.named:
             boxes = set(filter(asked.allows_ticks, ticks.tick_boxes(summaries)))
         return {own.name: self._entry(own, is_box=own.name in boxes) for own in summaries}
+
+    def _with_codes(self, summary: ColumnSummary) -> ColumnSummary:
+        """With the missing codes that it seems to have, unless the user gave its own."""
+        name, asked = summary.name, self.asked
+        if name in asked.with_own_codes:
+            return summary
+        kind = None if name in asked.inputs else asked.kind(name)
+        marks = missing_values(summary, kind == "count")
+        if kind == "positive" or name in asked.exposures or name in asked.exposures.columns:
+            marks = only_far(summary, marks)
+        return summary.with_codes(marks)
+
+    def _is_kept(self, summary: ColumnSummary) -> bool:
+        if summary.name in self.asked.insisted or not summary.n_filled:
+            return bool(summary.n_filled)
+        return not roles.left_out_by_values(summary, self.first.names, False)
 
     def _entry(self, summary: ColumnSummary, is_box: bool) -> Entry:
         name, asked = summary.name, self.asked
@@ -223,7 +237,7 @@ class Planner:
         )
         if may_list and (separator := ticks.list_separator(summary)):
             return maker.multi_select(separator, guessed=True)
-        if name not in asked.insisted:
+        if name not in asked.insisted and name not in asked.exposures:
             if self.options.frequency is None and roles.counts_rows(summary):
                 raise InputError(
                     f"column {name!r} looks like the number of times that each row occurred; if "

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from mixzoo.data.detect.exposures import BINOMIAL, ExposureRequests
+from mixzoo.data.detect.exposures import ExposureRequests
 from mixzoo.data.detect.plan import Role
 from mixzoo.data.errors import InputError, suggestion
 from mixzoo.data.formulas import terms_of
@@ -50,7 +50,10 @@ class Requests:
                 "own, pass its class, or its file in --families)"
             )
         self.families = {name: chosen for name, chosen in families.items() if chosen != "auto"}
-        self.families = dict.fromkeys(self.exposures.trials.of, BINOMIAL) | self.families
+        named_items = (name for name in self.candidates if name in self.families)
+        self.exposures.settle_by_family(
+            {name: self.families[name] for name in named_items if self.kind(name) == "count"}
+        )
         self.singled_out = set(families if isinstance(family, Mapping) else ())
         for name in filter(self.reserved.__contains__, listed):
             role = self.reserved[name]
@@ -65,13 +68,13 @@ class Requests:
         # Whatever the user named is an item, however it looks. An array has no identifiers.
         self.insisted = set(self.candidates if listed or not first.named else ())
         self.insisted |= {*self.singled_out, *self.levels, *self.separators, *self.boxes}
-        self.insisted |= self.exposures.counts
+        self.insisted |= self.exposures.singled_out
 
     def kind(self, name: str) -> Kind | None:
         """The kind of values that the user's settings give a column."""
         if name in self.families:
             return self.kinds[self.families[name]]
-        return "count" if name in self.exposures.counts else None
+        return "count" if name in self.exposures else None
 
     def allows_ticks(self, name: str) -> bool:
         """Whether it is left open to read a column as a tick box or a multi-select."""

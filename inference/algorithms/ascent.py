@@ -2,7 +2,7 @@
 
 SQUAREM (Varadhan and Roland, 2008) speeds it up. In each cycle of three steps, it takes a plain
 step, jumps along the path of that step and the next, and takes one more plain step. It keeps the
-result only if it gained.
+result only if it gained. Now and then a ``leap``, if there is one, takes the jump's place.
 """
 
 import math
@@ -18,6 +18,8 @@ from mixzoo.inference.algorithms.base import Algorithm
 from mixzoo.inference.execution.checkpoint import Checkpoint, Slot
 from mixzoo.models.part import FLOOR
 from mixzoo.models.spaces import Parameters, Space
+
+Leaping = Callable[[Tensor, float], Tensor]  # states [S, P] and a tolerance, to better states
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,7 @@ def ascend(
     lead: float = -math.inf,
     slot: Slot | None = None,
     tick: Callable[[Tensor], object] | None = None,
+    leap: Leaping | None = None,
 ) -> Ascent:
     """``groups`` [S] number separate races; ``lead`` is the best objective of earlier starts."""
     slot, space = slot or Checkpoint().slot(), algorithm.space
@@ -109,7 +112,7 @@ def ascend(
     del loop.records[loop.step :]
     recorded = space.first(thresholds.MOST_RECORDED)
     while len(loop.climbers.start):
-        loop = _advance(algorithm, loop, stopping, groups, lead, sum(recorded.sizes))
+        loop = _advance(algorithm, loop, stopping, groups, lead, sum(recorded.sizes), leap)
         slot.keep(loop)
         if tick is not None and len(loop.climbers.start):
             tick(loop.climbers.objective)
@@ -135,6 +138,7 @@ def _advance(
     groups: Tensor | None,
     lead: float,
     n_recorded: int,
+    leap: Leaping | None,
 ) -> _Loop:
     """Take one step of every climber, and choose where its next one is taken."""
     old, finished, space = loop.climbers, loop.finished, algorithm.space
@@ -177,9 +181,13 @@ def _advance(
         if tolerance is not None:
             leaving = converged = (objective - old.objective).abs() < tolerance * thresholds.STILL
         if stopping.accelerate and steps_left > 1:
-            jump, length = _jump(
-                algorithm, old.origin, state, following, old.longest, stopping.lift
-            )
+            since = loop.step // 3 - thresholds.FIRST_LEAP
+            if leap and tolerance is not None and since >= 0 and not since % thresholds.LEAP_EVERY:
+                jump, length = leap(following, tolerance), torch.ones_like(objective)
+            else:
+                jump, length = _jump(
+                    algorithm, old.origin, state, following, old.longest, stopping.lift
+                )
             new = new._replace(state=jump, length=length, first=state, second=following)
 
     if phase == _AT_ORIGIN or leaving is not None or steps_left == 0:

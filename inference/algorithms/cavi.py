@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from mixzoo.guides.mean_field import MeanField
+from mixzoo.guides.normal import NormalGuide
 from mixzoo.inference.algorithms.base import Step
 from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.models.spaces import Parameters, Space
@@ -34,8 +35,16 @@ class CAVI:
 
     def step(self, state: Parameters, starts: Tensor | None = None) -> Step:
         expected, statistics = self.data.e_step(self.coefficients(state), self.dtype)
-        elbo = expected - self.mean_field.divergence(state)
+        elbo = expected - self.penalty(state)
         return Step(elbo, self.mean_field.update(statistics, state), {})
+
+    def penalty(self, state: Parameters) -> Tensor:
+        return self.mean_field.divergence(state)
+
+    @property
+    def has_inner_steps(self) -> bool:
+        """Whether some guide's update only moves towards its best."""
+        return any(isinstance(guide, NormalGuide) for guide in self.mean_field.guides)
 
     def estimate(self, state: Parameters) -> Parameters:
         return self.mean_field.estimate(state)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from mixzoo.inference.algorithms.base import Step
 from mixzoo.inference.execution.dataset import Dataset
+from mixzoo.models.families.forms import Tabulated
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.spaces import Parameters, Space
 
@@ -31,11 +32,19 @@ class EM:
         coefficients = self.coefficients(state)
         counts = None if self.counts is None else self.counts[starts]
         log_likelihood, statistics = self.data.e_step(coefficients, self.dtype, counts)
-        feature_map, membership = self.data.feature_map, self.model.membership
+        feature_map = self.data.feature_map
         q = feature_map.expected_log_joint(coefficients, statistics) + self.data.log_base
-        objective = log_likelihood - membership.penalty(**membership.own(state))
+        objective = log_likelihood - self.penalty(state)
         diagnostics = {"log_likelihood": log_likelihood, "q": q}
         return Step(objective, feature_map.maximize(statistics, state), diagnostics)
+
+    def penalty(self, state: Parameters) -> Tensor | float:
+        return self.model.membership.penalty(**self.model.membership.own(state))
+
+    @property
+    def has_inner_steps(self) -> bool:
+        """Whether some family's M-step only moves towards its maximum."""
+        return any(isinstance(form, Tabulated) for form in self.data.feature_map.family_forms)
 
     def estimate(self, state: Parameters) -> Parameters:
         return state

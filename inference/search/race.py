@@ -9,7 +9,9 @@ import torch
 from mixzoo.data.errors import InputError
 from mixzoo.inference import thresholds
 from mixzoo.inference.algorithms.ascent import Ascent, Stopping, ascend
-from mixzoo.inference.algorithms.base import Algorithm
+from mixzoo.inference.algorithms.cavi import CAVI
+from mixzoo.inference.algorithms.em import EM
+from mixzoo.inference.algorithms.quasi_newton import Leap
 from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.search.labelling import order_by_priors
 from mixzoo.inference.search.ranking import Standing, is_better, place_of_best, standings
@@ -45,7 +47,7 @@ class Race:
     def __init__(
         self,
         starts: Starts,
-        algorithm_in: Callable[[torch.dtype], Algorithm],
+        algorithm_in: Callable[[torch.dtype], EM | CAVI],
         stopping: Stopping,
         monitor: Monitor,
     ) -> None:
@@ -207,7 +209,8 @@ class Race:
 
     def _ascend(self, states: Parameters, lead: float) -> Ascent:
         slot, tick = self.monitor.checkpoint.slot(), lambda _: self._bar.update()
-        return ascend(self.algorithm, states, self.stopping, lead=lead, slot=slot, tick=tick)
+        algorithm, leap = self.algorithm, Leap.if_it_pays(self.algorithm)
+        return ascend(algorithm, states, self.stopping, lead=lead, slot=slot, tick=tick, leap=leap)
 
     def _estimate(self, entry: Entry) -> Parameters:
         return unstacked(self.algorithm.estimate(entry.states))

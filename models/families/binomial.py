@@ -19,6 +19,7 @@ from mixzoo.data.table import Block
 from mixzoo.models.families.base import Summary
 from mixzoo.models.families.bernoulli import Bernoulli
 from mixzoo.models.families.counts import log_factorials
+from mixzoo.models.families.forms import FittedBlock
 from mixzoo.models.kernel import Matrix
 from mixzoo.models.part import off_bounds
 
@@ -34,6 +35,16 @@ class Binomial(Bernoulli):
     @classmethod
     def calibrate(cls, summary: Summary) -> dict[str, Any]:
         return {}
+
+    def caveats(self, fitted: FittedBlock) -> dict[int, str]:
+        """K binomials can be told apart only from 2K - 1 trials (Teicher, 1963)."""
+        size, trials = len(fitted.responsibilities), fitted.exposure
+        if not fitted.is_alone or trials is None or trials.max() >= 2 * size - 1:
+            return {}
+        return {
+            0: f"is the only item, and has too few trials for {size} components, so other "
+            "clusters fit just as well; add items, or use fewer components"
+        }
 
     def features(self, values: Block) -> Matrix:
         counts: Matrix = np.fmax(values, 0.0)
