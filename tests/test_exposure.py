@@ -180,6 +180,13 @@ def test_one_value_is_never_spread_by_guess(key, family):
         assert plan.table["why"]["claims"].endswith(" of 'years'")
 
 
+def test_an_identifier_is_left_out_though_all_items_are_counts():
+    frame = counts("poisson").drop(columns="t").assign(respondent=1001 + np.arange(400))
+    for family in ("poisson", None):
+        own = frame if family else frame.drop(columns="b")
+        assert inspect(own, family, exposure="s").table["role"]["respondent"] == "left out"
+
+
 def test_a_count_whose_family_is_guessed_is_not_passed_over():
     frame = counts("negative_binomial").drop(columns="t")
     with pytest.raises(InputError, match="could be meant for 'a', 'b'"):
@@ -290,3 +297,13 @@ def test_from_a_file_to_the_report_and_new_rows(train, capsys):
     frame.drop(columns="s").to_csv("less.csv", index=False)
     assert main(["predict", "out", "less.csv"]) == 2
     assert "no column 's'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("family", ["poisson", "negative_binomial"])
+def test_rows_on_disk_keep_their_exposures(family):
+    frame = counts(family, 12_000)
+    frame[["s", "t"]] += np.random.default_rng(0).integers(0, 8, (len(frame), 2)) / 10
+    whole, spilled = (fitted(family, frame, memory_mb=size) for size in (1000, 1))
+    assert spilled.result_.patterns._folder is not None
+    assert spilled.log_likelihood_ == pytest.approx(whole.log_likelihood_, abs=1e-3)
+    assert spilled.log_likelihood_ == pytest.approx(by_scipy(spilled, frame, family).sum())

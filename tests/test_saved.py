@@ -36,6 +36,13 @@ def test_every_released_format_opens(version):
     assert model.posterior_["weights.concentration"].sum() == pytest.approx(302)
 
 
+def test_a_kept_model_with_exposures_trials_extra_zeros_and_prices_opens():
+    model = load(KEPT / "version2_amounts.mixzoo")
+    row = {"right": 4, "visits": 0, "claims": 11, "price": 9000.0, "falls": 3, "days": 2.0}
+    assert model.score_samples(pd.DataFrame([row])) == pytest.approx(-18.0298092)
+    assert model.parameters_.sd.notna().all()
+
+
 def test_a_kept_model_with_covariates_a_group_and_a_design_opens():
     model = load(KEPT / "version2_study.mixzoo")
     row = pd.DataFrame([{"area": "s", "age": 30, "party": "Left"}]).reindex(

@@ -237,7 +237,7 @@ class Planner:
         )
         if may_list and (separator := ticks.list_separator(summary)):
             return maker.multi_select(separator, guessed=True)
-        if name not in asked.insisted and name not in asked.exposures:
+        if name not in asked.insisted:
             if self.options.frequency is None and roles.counts_rows(summary):
                 raise InputError(
                     f"column {name!r} looks like the number of times that each row occurred; if "

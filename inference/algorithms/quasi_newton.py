@@ -83,15 +83,12 @@ def bfgs(slope: Slope, points: Tensor, tolerance: float) -> Tensor:
         step = direction * (reach / longest.clamp(min=1))[:, None]
         new_value, new_gradient = slope(points + step)
         gained = new_value > value
-        inverse = _updated(inverse, step, gradient - new_gradient).where(
-            gained[:, None, None], inverse
-        )
+        updated = _updated(inverse, step, gradient - new_gradient)
+        inverse = updated.where(gained[:, None, None], inverse)
         points = (points + step).where(gained[:, None], points)
         gradient = new_gradient.where(gained[:, None], gradient)
-        value, reach = (
-            new_value.where(gained, value),
-            (4 * reach).clamp(max=1).where(gained, reach / 3),
-        )
+        value = new_value.where(gained, value)
+        reach = (4 * reach).clamp(max=1).where(gained, reach / 3)  # the share of a step to try
     ends[climbing] = points
     return ends
 

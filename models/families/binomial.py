@@ -37,7 +37,7 @@ class Binomial(Bernoulli):
         return {}
 
     def caveats(self, fitted: FittedBlock) -> dict[int, str]:
-        """K binomials can be told apart only from 2K - 1 trials (Teicher, 1963)."""
+        """K binomials can be told apart only from 2K - 1 trials."""
         size, trials = len(fitted.responsibilities), fitted.exposure
         if not fitted.is_alone or trials is None or trials.max() >= 2 * size - 1:
             return {}
