@@ -175,6 +175,15 @@ def test_whole_days_give_a_lognormal_no_cluster_on_the_first_day():
     assert model.score_samples(np.array([1.0]))[0] < np.log(0.3)
 
 
+@pytest.mark.parametrize("name", ["negative_binomial", "zero_inflated_negative_binomial"])
+def test_a_huge_size_gives_a_poisson_and_no_rounding_error(name):
+    family, counts = FAMILIES[name](), np.arange(8.0)
+    at = {"mean": 3.0, "size": 1e17, "extra_zeros": 0.0}
+    cells = family.distribution(**{key: family.tensor(at[key]) for key in family.priors})
+    found = cells.log_prob(family.tensor(counts))
+    np.testing.assert_allclose(found, stats.poisson(3).logpmf(counts), atol=1e-4)
+
+
 def test_a_lognormal_refuses_zero_at_its_address():
     with pytest.raises(InputError, match="row 2, column 'price': '0' is not above 0"):
         fitted("lognormal", pd.DataFrame({"price": [1.5, 2.5, 0, 4.0]}), "em", 1)
