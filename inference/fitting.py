@@ -76,13 +76,14 @@ def fit(
 def sampled(
     optimum: Fit, data: Dataset, settings: Settings, monitor: Monitor, renumber: bool
 ) -> Fit:
-    """A fit by MCMC that sets out from a finished fit, in whose numbering it stays if asked."""
+    """A fit by MCMC that sets out from a finished fit, and keeps its order unless ``renumber``."""
     began, scorer = time.perf_counter(), Scorer(optimum)
     on_device = replace(optimum, model=scorer.model, parameters=scorer.parameters)
     found = fit_mcmc(on_device, data, settings, monitor, renumber).on_cpu()
     return replace(found, seconds=optimum.seconds + time.perf_counter() - began)
 
 
+@torch.inference_mode(False)
 def posterior_around(fit: Fit, settings: Settings, monitor: Monitor) -> Fit:
     """The exact posterior of a fit by EM or SVI."""
     model, patterns = Scorer(fit).model, fit.training_data()

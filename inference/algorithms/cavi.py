@@ -9,6 +9,7 @@ from mixzoo.guides.mean_field import MeanField
 from mixzoo.guides.normal import NormalGuide
 from mixzoo.inference.algorithms.base import Step
 from mixzoo.inference.execution.dataset import Dataset
+from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.spaces import Parameters, Space
 
 
@@ -22,6 +23,10 @@ class CAVI:
     mean_field: MeanField
     data: Dataset
     dtype: torch.dtype = torch.float64
+
+    @property
+    def model(self) -> MixtureModel:
+        return self.mean_field.model
 
     @property
     def space(self) -> Space:

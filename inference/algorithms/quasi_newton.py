@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 from torch.distributions import transform_to
 
-from mixzoo.data.table import CONTINUOUS
 from mixzoo.inference import thresholds
 from mixzoo.inference.algorithms.cavi import CAVI
 from mixzoo.inference.algorithms.em import EM
@@ -30,13 +29,13 @@ class Leap:
     @classmethod
     def if_it_pays(cls, algorithm: EM | CAVI) -> "Leap | None":
         """It does for few parameters and few rows. It knows no floors, so densities are out."""
-        feature_map, size = algorithm.data.feature_map, sum(algorithm.space.sizes)
+        model, size = algorithm.model, sum(algorithm.space.sizes)
         suits = (
             algorithm.has_inner_steps
             and size <= thresholds.MOST_LEAPING_PARAMETERS
             and algorithm.data.patterns.n_patterns <= thresholds.MOST_LEAPING_PATTERNS
-            and feature_map.logit is None
-            and not any(own.kind_of_values() in CONTINUOUS for own in feature_map.families)
+            and model.logit is None
+            and not model.has_density
         )
         return cls(algorithm) if suits else None
 

@@ -57,6 +57,7 @@ class Race:
         dtype = self._sample.precision_for(starts.wave_size * size)
         self._dtype = torch.float64 if prescribed else dtype
         self.algorithm, self.searches = algorithm_in(self._dtype), not prescribed
+        self._leap = Leap.if_it_pays(self.algorithm)
         self.objectives: list[float] = []
         fitting = thresholds.BATCH_NUMBERS // (size * starts.data.feature_map.n_statistics(size))
         self._per_batch = max(1, min(thresholds.MOST_IN_BATCH, fitting))
@@ -209,8 +210,9 @@ class Race:
 
     def _ascend(self, states: Parameters, lead: float) -> Ascent:
         slot, tick = self.monitor.checkpoint.slot(), lambda _: self._bar.update()
-        algorithm, leap = self.algorithm, Leap.if_it_pays(self.algorithm)
-        return ascend(algorithm, states, self.stopping, lead=lead, slot=slot, tick=tick, leap=leap)
+        return ascend(
+            self.algorithm, states, self.stopping, lead=lead, slot=slot, tick=tick, leap=self._leap
+        )
 
     def _estimate(self, entry: Entry) -> Parameters:
         return unstacked(self.algorithm.estimate(entry.states))

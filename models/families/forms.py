@@ -124,8 +124,8 @@ class Tabulated(FamilyForm):
 
     @cached_property
     @torch.inference_mode(False)
-    def _runs(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The features in runs [R, V], the column of each run [R], and each value's place [F].
+    def _runs(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Values and exposures in runs [R, V], each run's column [R], and each value's place [F].
 
         A run shares its parameters, so what depends on them alone is computed only once for it.
         """
@@ -137,16 +137,16 @@ class Tabulated(FamilyForm):
         padded = np.searchsorted(places, np.arange(width * n_runs.sum()), side="right") - 1
         runs = self.family.tensor(padded).long().view(-1, width)
         column = np.arange(len(sizes)).repeat(n_runs)
-        return runs, self.family.tensor(column).long(), self.family.tensor(places).long()
+        of_runs, of_values = self.family.tensor(column).long(), self.family.tensor(places).long()
+        return self.values[runs], self.exposure[runs], of_runs, of_values
 
     def natural(self, *args: Any, **parameters: Any) -> Natural:
-        runs, column, places = self._runs
+        values, exposure, column, places = self._runs
         by_run = {}
         for name, value in parameters.items():
             axis = -1 - len(self.family.priors[name].event_shape)
             by_run[name] = value.index_select(axis, column).unsqueeze(axis)  # [..., R, 1]
-        cells = self.family.cells(by_run, self.exposure[runs])
-        log_probability = cells.log_prob(self.values[runs]).flatten(-2)
+        log_probability = self.family.cells(by_run, exposure).log_prob(values).flatten(-2)
         log_probability = log_probability.index_select(-1, places)
         least = _LEAST_LOG_PROBABILITY
         return Natural(log_probability.nan_to_num(least, -least, least).clamp(min=least))

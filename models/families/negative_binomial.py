@@ -38,16 +38,12 @@ class NegativeBinomial(Family):
         size_median: Any = 5.0,
         size_spread: Any = 3.0,
     ) -> dict[str, Distribution]:
-        return {
-            "mean": dist.LogNormal(mean_median.log(), mean_spread),
-            "size": dist.LogNormal(size_median.log(), size_spread),
-        }
+        return log_normal_priors(mean_median, mean_spread, size_median, size_spread)
 
     def distribution(
         self, mean: Tensor, size: Tensor, exposure: Tensor | float = 1.0
     ) -> Distribution:
-        size = size.clamp(max=MAX_SIZE)
-        log_odds = ((mean * exposure).clamp(min=FLOOR) / size).log()
+        size, log_odds = size_and_log_odds(mean * exposure, size)
         return dist.NegativeBinomial(size, logits=log_odds)  # type: ignore[no-any-return]
 
     @classmethod
@@ -59,6 +55,21 @@ class NegativeBinomial(Family):
 
     def project(self, mean: Tensor, size: Tensor) -> Parameters:
         return {"mean": mean, "size": size.clamp(MIN_SIZE, MAX_SIZE)}
+
+
+def log_normal_priors(
+    mean_median: Tensor, mean_spread: Tensor, size_median: Tensor, size_spread: Tensor
+) -> dict[str, Distribution]:
+    return {
+        "mean": dist.LogNormal(mean_median.log(), mean_spread),
+        "size": dist.LogNormal(size_median.log(), size_spread),
+    }
+
+
+def size_and_log_odds(mean: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
+    """As Pyro takes them. Past the largest size, log-gamma's rounding would pass for likelihood."""
+    size = size.clamp(max=MAX_SIZE)
+    return size, (mean.clamp(min=FLOOR) / size).log()
 
 
 class NegativeBinomialTable(Tabulated):

@@ -24,8 +24,10 @@ from mixzoo.models.families.negative_binomial import (
     MIN_SIZE,
     NegativeBinomial,
     NegativeBinomialTable,
+    log_normal_priors,
+    size_and_log_odds,
 )
-from mixzoo.models.part import FLOOR, Natural, Statistics, off_bounds
+from mixzoo.models.part import Natural, Statistics, off_bounds
 from mixzoo.models.spaces import Parameters
 
 
@@ -43,17 +45,13 @@ class ZeroInflatedNegativeBinomial(Family):
         alpha: Any = 1.0,
         beta: Any = 1.0,
     ) -> dict[str, Distribution]:
-        return {
-            "mean": dist.LogNormal(mean_median.log(), mean_spread),
-            "size": dist.LogNormal(size_median.log(), size_spread),
-            "extra_zeros": dist.Beta(alpha, beta),
-        }
+        of_counts = log_normal_priors(mean_median, mean_spread, size_median, size_spread)
+        return of_counts | {"extra_zeros": dist.Beta(alpha, beta)}
 
     def distribution(
         self, mean: Tensor, size: Tensor, extra_zeros: Tensor, exposure: Tensor | float = 1.0
     ) -> Distribution:
-        size = size.clamp(max=MAX_SIZE)
-        log_odds = ((mean * exposure).clamp(min=FLOOR) / size).log()
+        size, log_odds = size_and_log_odds(mean * exposure, size)
         return dist.ZeroInflatedNegativeBinomial(
             size, logits=log_odds, gate=off_bounds(extra_zeros)
         )
