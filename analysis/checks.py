@@ -13,8 +13,8 @@ from mixzoo.analysis import thresholds
 from mixzoo.analysis.criteria import separation
 from mixzoo.analysis.health import n_outcomes
 from mixzoo.analysis.predictive import predictive_check
+from mixzoo.data.blocks import dense, has_gaps
 from mixzoo.data.errors import InputError
-from mixzoo.data.table import is_missing
 from mixzoo.inference.assignment import Scorer
 from mixzoo.inference.result import Fit
 
@@ -57,7 +57,7 @@ class Checks:
             return Goodness(
                 withheld="G² and X² are withheld: there are far more possible patterns than rows."
             )
-        if any(is_missing(block).any() for part in fit.training_data() for block in part.blocks):
+        if any(has_gaps(block) for part in fit.training_data() for block in part.blocks):
             return Goodness(
                 withheld="G² and X² are withheld: rows with missing cells belong to no one pattern."
             )
@@ -102,7 +102,7 @@ class Checks:
         firsts = np.cumsum(sizes) - sizes
         observed = np.zeros((sizes.sum(), sizes.sum()))
         for table in fit.training_data().chunks(max(256, (1 << 23) // sizes.sum())):
-            codes = np.hstack([table.blocks[index] for index in discrete])
+            codes = np.hstack([dense(table.blocks[index]) for index in discrete])
             row, item = np.nonzero(codes >= 0)
             ones = (np.sqrt(table.frequency[row]), (row, codes[row, item] + firsts[item]))
             answers = scipy.sparse.coo_array(ones, (len(table), sizes.sum())).toarray()

@@ -1,7 +1,10 @@
 """Fits of one data set by any method and with any K, which build on each other."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
+
+import pandas as pd
 
 from mixzoo.analysis import thresholds
 from mixzoo.analysis.criteria import fit_statistics
@@ -29,6 +32,7 @@ class Fitter:
     data: Dataset
     settings: Settings
     monitor: Monitor
+    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # that every fit carries
     _fits: dict[tuple[Method, int], Fit] = field(default_factory=dict)
     _design_effect: float | None = None
 
@@ -125,5 +129,7 @@ class Fitter:
         return self._keep(found, settings)
 
     def _keep(self, fit: Fit, settings: Settings) -> Fit:
-        self._fits[fit.method, fit.n_components] = diagnosed(fit, settings)
+        self._fits[fit.method, fit.n_components] = diagnosed(
+            replace(fit, tables=self.tables), settings
+        )
         return self._fits[fit.method, fit.n_components]

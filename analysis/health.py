@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from mixzoo.analysis import thresholds
 from mixzoo.analysis.explaining import separation
+from mixzoo.data.blocks import dense
 from mixzoo.data.errors import first_few
 from mixzoo.data.table import Table
 from mixzoo.inference.assignment import Scorer
@@ -149,7 +150,11 @@ def _look_at_rows(fit: Fit, is_cap: bool) -> Iterator[str]:
         yield f"No row belongs to component {names}{cause}."
     # Its prior adds a row to each component of a fit by MCMC.
     if not is_cap and (lone := are_lone(fit.model, sizes - float(fit.method == "mcmc"))).any():
-        yield f"Component {int(lone.int().argmax())} holds a single row; look for an outlier."
+        yield f"Component {int(lone.int().argmax())} holds " + (
+            "a single row; look for an outlier."
+            if fit.model.rows_fitted_exactly == 1
+            else "too few rows for a covariance of its own; use fewer components, or a tied one."
+        )
 
     # Two components are one if their log-likelihood ratio hardly varies over their own rows.
     for k in range(1, 1 if is_cap else fit.n_components):
@@ -163,7 +168,7 @@ def _look_at_rows(fit: Fit, is_cap: bool) -> Iterator[str]:
             break
 
     for place, family in enumerate(fit.model.families):
-        values, exposure = batch.table.blocks[place], batch.table.exposures.get(place)
+        values, exposure = dense(batch.table.blocks[place]), batch.table.exposures.get(place)
         own, is_alone = family.own(fit.parameters), len(fit.schema.columns) == 1
         fitted = FittedBlock(values, exposure, responsibilities, own, is_alone)
         advice = batch.feature_map.family_forms[place].advice(fitted) | family.caveats(fitted)

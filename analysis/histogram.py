@@ -7,6 +7,7 @@ import torch
 from torch.distributions import Distribution
 
 from mixzoo.analysis.marginals import Array, moments, sample_rows
+from mixzoo.data.blocks import dense
 from mixzoo.data.errors import InputError
 from mixzoo.data.table import Kind
 from mixzoo.inference.execution.runtime import isolated
@@ -34,16 +35,18 @@ def histogram(fit: Fit, name: str, step: int | None = None) -> Histogram:
     if column.levels:
         raise InputError(f"{name!r} holds answers, not amounts; use plot_profiles")
     rows, parameters = sample_rows(fit), fit.parameters_at(step)
-    seen = ~np.isnan(rows.table.blocks[block][:, d])
-    values, frequency = rows.table.blocks[block][seen, d], rows.table.frequency[seen]
+    family, own = fit.of_column(name, step)
+    values = dense(rows.table.blocks[block], [d])[:, 0]
+    exposures = family.exposures(rows.table.blocks[block], rows.table.exposures.get(block), [d])
+    seen = ~np.isnan(values) & (exposures is None or exposures[:, 0] > 0)
+    values, frequency = values[seen], rows.table.frequency[seen]
     if not len(values):
         raise InputError("the column has no values to draw")
-    family, own = fit.of_column(name, step)
     own = {key: value[:, None] for key, value in own.items()}
 
     is_log = column.kind == "positive"
-    if column.exposure and column.exposure.column:
-        exposure = rows.table.exposures[block][seen, d]
+    if exposures is not None and (column.exposure is None or column.exposure.column):
+        exposure = exposures[seen, 0]
         values = values / exposure
         edges = _edges(values, frequency, whole=False)
         grid = (edges[:-1] + edges[1:]) / 2

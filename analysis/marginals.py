@@ -10,10 +10,12 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from mixzoo.analysis import thresholds
-from mixzoo.data.table import Column, is_missing
+from mixzoo.data.blocks import dense, is_missing
+from mixzoo.data.table import Column
 from mixzoo.inference.execution.runtime import isolated
 from mixzoo.inference.result import Fit
 from mixzoo.models.batch import Batch
+from mixzoo.models.feature_map import row_widths
 
 Array = NDArray[np.float64]
 
@@ -21,7 +23,10 @@ Array = NDArray[np.float64]
 def sample_rows(fit: Fit) -> Batch:
     """The training rows or, so that figures cost the same for any data, a fixed sample of them."""
     if "sample" not in fit.cache:
-        size = np.clip(thresholds.DRAWN_CELLS // len(fit.schema.columns), *thresholds.DRAWN_ROWS)
+        width = sum(
+            row_widths(fit.model.families, fit.training_data().head(thresholds.DRAWN_ROWS[0]))
+        )
+        size = np.clip(thresholds.DRAWN_CELLS // width, *thresholds.DRAWN_ROWS)
         fit.cache["sample"] = fit.model.encode(fit.training_data().sample(int(size)))
     batch: Batch = fit.cache["sample"]
     return batch
@@ -41,7 +46,7 @@ def cluster_means(fit: Fit) -> pd.DataFrame:
     """Each column's mean in each cluster [K, D]; for an item, the mean of its level codes."""
     means = []
     for family in fit.model.families:
-        own = family.own(fit.parameters)
+        own = family.by_column(family.own(fit.parameters))
         if family.n_levels:
             means.append(family.level_probabilities(own).numpy() @ np.arange(family.n_levels))
         else:
@@ -54,7 +59,7 @@ def most_telling(fit: Fit) -> list[Column]:
     """The columns, by the share of their variation that lies between clusters."""
     weights, shares = fit.model.shares(fit.parameters)[:, None], []
     for family in fit.model.families:
-        own = family.own(fit.parameters)
+        own = family.by_column(family.own(fit.parameters))
         if family.n_levels:
             mean = family.level_probabilities(own)  # [K, D, L]
             variance = mean * (1 - mean)
@@ -70,7 +75,7 @@ def most_telling(fit: Fit) -> list[Column]:
 def has_values(fit: Fit, name: str) -> bool:
     """Whether the sample has anything to draw for a column, which may be nearly all missing."""
     block, d = fit.place(name)
-    return not is_missing(sample_rows(fit).table.blocks[block][:, d]).all()
+    return not is_missing(dense(sample_rows(fit).table.blocks[block], [d])).all()
 
 
 def example_rows(fit: Fit, count: int) -> tuple[Array, list[tuple[Array, Array]]]:

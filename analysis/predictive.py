@@ -1,7 +1,5 @@
 """A posterior predictive check: does data drawn from the fit look like the real data?"""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import torch
@@ -10,12 +8,15 @@ from torch import Tensor
 
 from mixzoo.analysis.marginals import most_telling, sample_rows
 from mixzoo.analysis.thresholds import REPLICATED_COLUMNS, REPLICATED_ROWS, REPLICATES
+from mixzoo.data.blocks import dense
 from mixzoo.data.table import AMOUNTS, Table
-from mixzoo.guides.base import Guide
 from mixzoo.guides.mean_field import MeanField
 from mixzoo.inference.execution.runtime import isolated
 from mixzoo.inference.result import Fit
+from mixzoo.models.mixture import in_components
 from mixzoo.models.spaces import Parameters
+
+_REPLICATES_AT_ONCE = 10
 
 
 def posterior_of(fit: Fit) -> Parameters:
@@ -42,7 +43,7 @@ def predictive_check(fit: Fit) -> pd.DataFrame:
         table = patterns.draw(REPLICATED_ROWS, rng)
     names = [column.name for column in most_telling(fit)[:REPLICATED_COLUMNS]]
     places = [fit.place(name) for name in names]
-    blocks = [table.blocks[block][:, d] for block, d in places]
+    blocks = [dense(table.blocks[block], [d])[:, 0] for block, d in places]
     observed = np.stack([np.where(b < 0, np.nan, b) if b.dtype.kind == "i" else b for b in blocks])
     with isolated():
         replicated = np.where(np.isnan(observed), np.nan, _replicate(fit, places, table))
@@ -64,34 +65,43 @@ def predictive_check(fit: Fit) -> pd.DataFrame:
 
 def _replicate(fit: Fit, places: list[tuple[int, int]], like: Table) -> NDArray[np.float64]:
     """[replicates, columns, rows]"""
-    shares, of_columns = _parameter_draws(fit, places)
-    z = torch.multinomial(shares, len(like), replacement=True)
-    replicate, drawn = torch.arange(REPLICATES, device="cpu")[:, None], []
-    for (block, d), parameters in zip(places, of_columns, strict=True):
-        chosen = {name: value[replicate, z] for name, value in parameters.items()}
-        family, exposure = fit.model.families[block], like.exposures.get(block)
-        cells = family.cells(chosen, None if exposure is None else family.tensor(exposure[:, d]))
-        drawn.append(cells.sample().double())
-    return torch.stack(drawn, dim=1).numpy()
+    by_block: dict[int, list[int]] = {}
+    for block, d in places:
+        by_block.setdefault(block, []).append(d)
+    shares, of_blocks = _parameter_draws(fit, by_block)
+    z, drawn = (
+        torch.multinomial(shares, len(like), replacement=True),
+        dict[tuple[int, int], Tensor](),
+    )
+    for block, columns in by_block.items():
+        family, runs = fit.model.families[block], []
+        given = family.exposures(like.blocks[block], like.exposures.get(block), columns)
+        for some in torch.arange(REPLICATES, device="cpu").split(_REPLICATES_AT_ONCE):
+            own = {name: value[some, None] for name, value in of_blocks[block].items()}
+            exposure = None if given is None else family.tensor(given)
+            runs.append(family.rows(in_components(family, own, z[some]), exposure).sample())
+        values = torch.cat(runs).double()
+        drawn |= {(block, d): values[..., index] for index, d in enumerate(columns)}
+    return torch.stack([drawn[place] for place in places], dim=1).numpy()
 
 
-def _parameter_draws(fit: Fit, places: list[tuple[int, int]]) -> tuple[Tensor, list[Parameters]]:
-    """The shares and each column's parameters [R, K, ...], from the sampler or else the guide."""
-    model = fit.model
+def _parameter_draws(
+    fit: Fit, by_block: dict[int, list[int]]
+) -> tuple[Tensor, dict[int, Parameters]]:
+    """The shares and these columns' parameters [R, K, ...], from the sampler or else the guide."""
+    model, families = fit.model, fit.model.families
     if fit.draws is not None:
         pooled = {name: own.flatten(end_dim=1) for name, own in fit.draws.items()}
         some = torch.randint(len(model.shares(pooled)), (REPLICATES,), device="cpu")
-        of_blocks = [family.own(pooled) for family in model.families]
-        of_columns = [{n: x[some, :, d] for n, x in of_blocks[b].items()} for b, d in places]
-        return model.shares(pooled)[some], list(of_columns)
-
-    def draw(guide: Guide[Any], variational: Parameters) -> Parameters:
-        return {name: q.sample((REPLICATES,)) for name, q in guide.posterior(**variational).items()}
-
+        draws = {name: own[some] for name, own in pooled.items()}
+        return model.shares(draws), {
+            b: families[b].of_columns(families[b].own(draws), own) for b, own in by_block.items()
+        }
     (of_z, own), *of_cells = MeanField(model).by_part(posterior_of(fit))
-    return model.membership.shares(**draw(of_z, own)), [
-        draw(of_cells[b][0], {n: x[:, d] for n, x in of_cells[b][1].items()}) for b, d in places
-    ]
+    return model.membership.shares(**of_z.draws(own, REPLICATES)), {
+        b: of_cells[b][0].draws_of_columns(of_cells[b][1], columns, REPLICATES)
+        for b, columns in by_block.items()
+    }
 
 
 def _statistics(

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mixzoo.analysis import thresholds
+from mixzoo.data.blocks import dense, is_missing
 from mixzoo.data.errors import InputError
 from mixzoo.data.patterns import Patterns, distinct
-from mixzoo.data.table import Table, concatenate, is_missing
+from mixzoo.data.table import Table, concatenate
 from mixzoo.inference.algorithms.ascent import ascend
 from mixzoo.inference.algorithms.em import EM
 from mixzoo.inference.assignment import Scorer
@@ -79,7 +80,7 @@ class Resampler:
     def replicates(self, fit: Fit, count: int, rng: np.random.Generator) -> Iterator[Table]:
         """Data sets drawn from the fit, with the gaps, covariates and exposures of the real one."""
         rows = self.table[np.arange(len(self.table)).repeat(self.table.frequency.astype(int))]
-        mask = torch.from_numpy(np.hstack([is_missing(block) for block in rows.blocks]))
+        mask = torch.from_numpy(np.hstack([is_missing(dense(block)) for block in rows.blocks]))
         scorer = Scorer(fit)
         for _ in range(count):
             values, _ = scorer.simulate(fit.n_rows, int(rng.integers(2**31)), rows)

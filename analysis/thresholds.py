@@ -51,6 +51,14 @@ REFIT_TOLERANCE = 1e-3  # nats; far below what could move a p-value
 SHARED_ROWS_SLACK = 200  # rows past twice a replicate's own, up to which replicates share a batch
 REFIT_NUMBERS = 2_000_000  # scores in one batch of refits
 
+# Choosing the shape
+SHAPE_CELLS, SHAPE_ROWS, SHAPE_ROWS_PER_COMPONENT = 100_000, (2000, 10_000), 100  # of its sample
+MOST_CORRELATED_UNASKED = 40  # columns
+SHAPE_FIRST_STEPS, SHAPE_TOLERANCE = 4, 0.05  # before a shape is first judged; and nats a cycle
+SHAPE_MARGIN, SHAPE_MARGIN_PER_ROW = 10.0, 0.01  # of BIC, past which a shape is clearly behind
+SHAPE_HOPE = 2.0  # times the gain of its last round of growth, that a shape may yet gain
+SHAPE_TIE = 0.5  # of BIC, by which a later shape must be better
+
 # Comparing and drawing
 MOST_GROUPS = 1000  # in a label
 MATCHING_ROWS = 5000  # on which two fits' components are matched

@@ -41,7 +41,8 @@ def limits(device):
 
 def step_of(x, family, k, n_starts, device):
     mixture = Mixture(family, k, device=device, random_state=0)
-    _, models, data = mixture.prepare(mixture.training_source(x), [k], mixture.fit_settings())
+    fitter = mixture.fitter(mixture.training_source(x), [k], mixture.fit_settings())
+    models, data = fitter.models, fitter.data
     starts = seeder_for(data, 0).draw(n_starts, k, np.random.default_rng(0))
     em = EM(models[k], data, data.precision_for(n_starts * k))
     return lambda: em.step(starts, torch.arange(n_starts))

@@ -7,12 +7,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from mixzoo.data import spelling
+from mixzoo.data.blocks import Block
 from mixzoo.data.cells import Cells
 from mixzoo.data.detect.missing import far_codes
 from mixzoo.data.errors import InputError, listing
 from mixzoo.data.schema import Schema
 from mixzoo.data.sheet import Sheet
-from mixzoo.data.table import Block, Column, Table, code_type
+from mixzoo.data.table import Column, Table, code_type
 from mixzoo.data.unseen import Unseen
 
 MAX_NUMBER = 1e100  # squares must stay finite

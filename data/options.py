@@ -60,6 +60,17 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
+Absent = Literal["zero", "missing"]
+
+
+class Long(Section):
+    """The columns of a log, which has a line for each id and item."""
+
+    item: Text
+    value: Text | None = None  # without it, lines are counted
+    absent: Absent | None = None  # what it means that an id has no line for an item
+
+
 class DataOptions(Section):
     path: Path | None = None
     dataset: Literal["mnist", "anes96", "randhie"] | None = None
@@ -68,6 +79,7 @@ class DataOptions(Section):
     id: Text | None = None
     label: Text | None = None
     frequency: Text | None = None
+    long: Long | None = None
     covariates: Texts = ()
     group: Text | None = None
     outcomes: Texts = ()
@@ -101,6 +113,20 @@ class DataOptions(Section):
     def reserved(self) -> list[str]:
         """The columns that are read but not modelled."""
         return [name for name in (self.id, self.label, self.frequency) if name is not None]
+
+    @property
+    def beside_items(self) -> list[str]:
+        """Those, and the other columns that a key names outright."""
+        sizes = [self.exposure, self.trials]
+        sizes += [own for key in sizes if isinstance(key, dict) for own in key.values()]
+        named = [self.group, *self.outcomes, self.weight, self.strata, self.psu, *sizes]
+        return [*self.reserved, *(name for name in named if isinstance(name, str))]
+
+    @property
+    def singles_out_items(self) -> bool:
+        """Whether some key of a log is about particular items."""
+        by_item = isinstance(self.exposure, dict) or isinstance(self.trials, dict)
+        return by_item or bool(self.tick_boxes or self.multi_select)
 
     @property
     def has_design(self) -> bool:

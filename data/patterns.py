@@ -13,21 +13,25 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from mixzoo.data.blocks import Block, is_sparse, with_listed
 from mixzoo.data.errors import InputError
 from mixzoo.data.scratch import Scratch
-from mixzoo.data.table import Block, Table, concatenate
+from mixzoo.data.table import Table, concatenate
 
 if TYPE_CHECKING:
     from mixzoo.data.design import Design
 
 MEMORY = 1 << 30  # bytes of patterns, and of their features, that stay in memory by default
-_BUCKET_BITS = 8
+_BUCKET_BITS, _LISTED_ROWS = 8, 4096
 _MOST_ORDERED = 100_000  # rows, whose order is remembered
 
 
 def row_hashes(table: Table) -> NDArray[np.uint64]:
     hashes = np.zeros(len(table), dtype=np.uint64)
     for index, block in enumerate(table.arrays):
+        if is_sparse(block):
+            hashes += _hashes_of_lists(block)
+            continue
         width = -(-block.shape[1] * block.itemsize // 8)
         odd = np.random.default_rng(index).integers(2**64, size=width, dtype=np.uint64) | 1
         step = max(1, 65536 // width)  # the temporaries stay in cache
@@ -38,6 +42,32 @@ def row_hashes(table: Table) -> NDArray[np.uint64]:
             words ^= words >> 32
             hashes[start : start + step] += np.einsum("nw,w->n", words, odd)
     return hashes
+
+
+def _hashes_of_lists(block: Any) -> NDArray[np.uint64]:
+    """Each row's sum over its listed cells."""
+    of_columns = pd.util.hash_array(np.arange(block.shape[1]))
+    hashes = np.zeros(block.shape[0], dtype=np.uint64)
+    for start in range(0, len(hashes), _LISTED_ROWS):
+        ends = block.indptr[start : start + _LISTED_ROWS + 1]
+        cells = slice(ends[0], ends[-1])
+        words = _words(block.data[cells, None], 1)[:, 0] ^ of_columns[block.indices[cells]]
+        sums = np.append(np.uint64(0), pd.util.hash_array(words).cumsum())
+        hashes[start : start + _LISTED_ROWS] = np.diff(sums[ends - ends[0]])
+    return hashes
+
+
+def _differ(block: Any, some: NDArray[np.intp], others: NDArray[np.intp]) -> Any:
+    """Whether each of these rows differs from its other, with one gap the same as another."""
+    if is_sparse(block):
+        own, other = (
+            with_listed(x, np.nan_to_num(x.data, nan=np.inf)) for x in (block[some], block[others])
+        )
+        return (own != other).sum(axis=1) > 0
+    own, other = block.take(some, axis=0), block.take(others, axis=0)
+    if not (differs := own != other).any():
+        return False
+    return (differs & ((own == own) | (other == other))).any(axis=1)
 
 
 def _words(block: Block, width: int) -> NDArray[np.uint64]:
@@ -60,9 +90,7 @@ def distinct(table: Table) -> tuple[Table, NDArray[np.intp]]:
         repeats = np.flatnonzero(twin != np.arange(len(table)))
         clash = np.zeros(len(repeats), dtype=bool)
         for block in table.arrays:
-            own, other = block.take(repeats, axis=0), block.take(twin[repeats], axis=0)
-            if (differs := own != other).any():
-                clash |= (differs & ((own == own) | (other == other))).any(axis=1)  # but for NaN
+            clash |= _differ(block, repeats, twin[repeats])
         extra = repeats[clash]
         hashes, first = np.append(hashes, hashes[place[extra]]), np.append(first, extra)
         place[extra] = np.arange(len(first) - len(extra), len(first))
@@ -74,7 +102,10 @@ def distinct(table: Table) -> tuple[Table, NDArray[np.intp]]:
 
 
 class Patterns:
-    """Iterating gives the patterns as one table or, past ``memory`` bytes, several from disk."""
+    """Iterating gives the patterns as one table or, past ``memory`` bytes, several from disk.
+
+    Sparse rows always stay in memory, as their source does.
+    """
 
     design: "Design | None" = None  # the sample, if these frequencies are sums of its weights
 
@@ -88,7 +119,8 @@ class Patterns:
             if len(table):
                 self._held.append(table)
             # Sorting needs room for two more copies.
-            if sum(held.nbytes for held in self._held) > memory / 4:
+            is_large = sum(held.nbytes for held in self._held) > memory / 4
+            if is_large and not any(map(is_sparse, table.blocks)):
                 self._spill()
         if self._folder is not None:
             self._spill()
@@ -97,7 +129,7 @@ class Patterns:
                 path.unlink()
                 self._append(path, table)
         elif self._held:
-            rows = concatenate(self._held)
+            rows, self._held = concatenate(self._held), []
             table, place = distinct(rows)
             self._held = [table]
             self._input = (place, rows.frequency) if len(rows) <= _MOST_ORDERED else None
@@ -114,10 +146,14 @@ class Patterns:
         """A copy holds its rows itself, for the files last only as long as the original."""
         return vars(self) | {"_held": list(self), "_folder": None}
 
-    def in_input_order(self) -> Table:
+    def input(self) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+        """The place of each row of the input among the patterns, and its own frequency."""
         if self._input is None:
             raise InputError("the order of so many rows is not kept; pass the data as X")
-        place, frequency = self._input
+        return self._input
+
+    def in_input_order(self) -> Table:
+        place, frequency = self.input()
         return self._held[0][place].with_frequency(frequency)
 
     def chunks(self, size: int) -> Iterator[Table]:

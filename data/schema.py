@@ -1,6 +1,7 @@
 """The columns of a model, and the way back from its arrays to a table like the user's."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,8 +10,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from mixzoo.data import spelling
+from mixzoo.data.blocks import is_sparse, listed, with_listed
 from mixzoo.data.covariates import Covariates
-from mixzoo.data.table import Column, Exposure, Rounding
+from mixzoo.data.options import Absent
+from mixzoo.data.table import Column, Exposure, Kind, Rounding, Table
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Schema:
     image_shape: tuple[int, int] | None = None
     n_inputs: int = 0  # columns in the training data, those left out included
     covariates: Covariates | None = None
+    absent: Absent | None = None  # what an item without a line meant, if the data was a log
 
     @cached_property
     def groups(self) -> list[list[Column]]:
@@ -55,6 +59,41 @@ class Schema:
         for column in self.columns:
             origins.setdefault(column.origin, []).append(column)
         return origins
+
+    def with_families(self, families: Mapping[str, str], kinds: Mapping[str, Kind]) -> "Schema":
+        """With these families of amounts for some of its columns."""
+        columns = (
+            column
+            if (family := families.get(column.name, column.family)) == column.family
+            else replace(column, family=family, kind=kinds[family], levels=())
+            for column in self.columns
+        )
+        return replace(self, columns=tuple(columns))
+
+    def has_blocks_of(self, other: "Schema") -> bool:
+        """Whether the same tables serve both."""
+        mine, theirs = (
+            [[(c.name, c.levels) for c in group] for group in own.groups] for own in (self, other)
+        )
+        return mine == theirs
+
+    def regrouped(self, table: Table, before: "Schema") -> Table:
+        """The rows of a table for ``before``, from which this differs only in some families."""
+        if self.has_blocks_of(before):
+            return table
+        if is_sparse(block := table.blocks[0]):  # of answers, which become counts
+            return replace(
+                table, blocks=(with_listed(block, np.where(listed(block) > 0, 1.0, np.nan)),)
+            )
+        places = {c.name: (b, d) for b, own in enumerate(before.groups) for d, c in enumerate(own)}
+
+        def gathered(arrays: Any, group: list[Column]) -> NDArray[Any]:
+            return np.stack([arrays[b][:, d] for b, d in (places[c.name] for c in group)], axis=1)
+
+        groups = enumerate(self.groups)
+        exposures = {b: gathered(table.exposures, own) for b, own in groups if own[0].exposure}
+        blocks = tuple(gathered(table.blocks, own) for own in self.groups)
+        return replace(table, blocks=blocks, exposures=exposures)
 
     def decode(self, values: NDArray[np.float64]) -> pd.DataFrame:
         """Level codes and numbers [N, D], in stored order, as the user would write them."""

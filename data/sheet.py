@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -34,6 +34,14 @@ class Declared:
 NOTHING_DECLARED = Declared()
 
 
+class ListedItems(NamedTuple):
+    """Columns of numbers, of which only the cells that aren't 0 are stored."""
+
+    names: list[str]
+    values: Any  # a sparse array [N, D]
+    title: str | None = None  # the column of a log that they come from
+
+
 @dataclass(eq=False)
 class Sheet:
     """The index of ``frame`` holds the row numbers that the user would look for."""
@@ -45,6 +53,7 @@ class Sheet:
     declarations: Mapping[str, Declared] = field(default_factory=dict)
     usual_decimal: str | None = None
     notes: list[Note] = field(default_factory=list)
+    items: ListedItems | None = None  # which stand beside the frame
     _cells: dict[str, Cells] = field(default_factory=dict, init=False)
     _binary: dict[tuple[str, ...], NDArray[np.int8] | None] = field(
         default_factory=dict, init=False
@@ -122,6 +131,17 @@ class Sheet:
         return InputError(
             f"{self.row_address(position)}, column {name!r}: {value[:60]!r} {problem}"
         )
+
+    def error_of_listed(self, position: int, problem: str) -> InputError:
+        """The same for one of the listed cells of its ``items``."""
+        assert self.items is not None
+        names, values, title = self.items
+        row = int(np.searchsorted(values.indptr, position, side="right")) - 1
+        name, value = names[values.indices[position]], spell(values.data[position])
+        if title is None:
+            return InputError(f"{self.row_address(row)}, column {name!r}: {value!r} {problem}")
+        whose = f"{self.names[0]} {spell(self.frame.iloc[row, 0])!r}"
+        return InputError(f"the lines of {whose} for {name!r} add up to {value}, which {problem}")
 
     def refuse(self, bad: NDArray[np.bool_], names: Sequence[str], problem: str) -> None:
         """Raise for the first marked cell of ``bad`` [N, D]."""

@@ -1,79 +1,70 @@
 """The one way in: any input becomes sheets that can be read again and again."""
 
-import os
-import zipfile
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property, partial
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
-import numpy as np
-import pandas as pd
-import scipy.sparse
-
-from mixzoo.data import datasets
+from mixzoo.data import sparse_input
 from mixzoo.data.covariates import are_complete
 from mixzoo.data.design import Design, read_design, weighted_patterns, within
+from mixzoo.data.detect import sparse
 from mixzoo.data.detect.families import KINDS
 from mixzoo.data.detect.inputs import covariates_of, notes_on_rows
+from mixzoo.data.detect.logs import refuse_a_log
 from mixzoo.data.detect.plan import Entry, Plan, Related
 from mixzoo.data.detect.planner import Planner
 from mixzoo.data.detect.requests import Families, Requests
+from mixzoo.data.detect.shapes import under_covariance
 from mixzoo.data.encoding import Encoder, check_frequency, read_frequency, read_values
 from mixzoo.data.errors import InputError, Note, listing, merged
 from mixzoo.data.exposures import with_exposures
 from mixzoo.data.options import DataOptions
 from mixzoo.data.patterns import MEMORY, Patterns
-from mixzoo.data.readers import arrays, delimited, files, images, labelled, parquet, workbooks
+from mixzoo.data.readers.logs import Log
+from mixzoo.data.readers.opening import Opened, Stream
+from mixzoo.data.readers.sparse import Matrix
 from mixzoo.data.schema import Schema
 from mixzoo.data.sheet import Sheet, Weighted
-from mixzoo.data.table import COVARIATES, DESIGN, OUTCOMES, Column, Kind, Table
+from mixzoo.data.table import COVARIATES, DESIGN, OUTCOMES, Column, Covariance, Kind, Table
 from mixzoo.data.unseen import Unseen
-
-Stream = Callable[[], Iterator[Sheet]]
 
 
 class Source:
     """Iterating gives each sheet with its frequencies, or None where every row counts once.
 
     ``data`` is a table in memory or a path. Without it, ``options`` says where the data is.
+    How a log or a sparse matrix becomes sheets is settled by the plan, or by the fitted model.
     """
 
     def __init__(
         self, data: Any = None, options: DataOptions | None = None, weights: Any = None
     ) -> None:
-        self.options = options or DataOptions()
-        self.image_shape = self.options.image_shape
-        self.notes: list[Note] = []
-        self.paths: list[Path] = []
-        self._parts: list[Sheet | Stream] = []
+        opened = Opened(data, options or DataOptions())
+        self.options, self.image_shape = opened.options, opened.image_shape
+        self.notes, self.paths = opened.notes, opened.paths
+        self.several_files = len(opened.parts) > 1
+        self.sheets: Stream = opened.sheets
+        self._matrix = opened.matrix
+        self._reading: sparse_input.Reading | None = None
+        self._given_weights = weights.cpu() if hasattr(weights, "cpu") else weights
         self._tell_of_unseen: Callable[[list[Note]], None] | None = None
-        if isinstance(data, str | os.PathLike):
-            self._open(Path(data))
-        elif data is not None:
-            self._wrap(data)
-        elif self.options.path is not None:
-            self._open(self.options.path)
-        elif self.options.dataset == "mnist":
-            pixels, labels = datasets.load_mnist()
-            self._add_images(pixels.reshape(-1, 28, 28), labels, "MNIST", threshold=None)
-        elif self.options.dataset is not None:
-            self._open(datasets.BUNDLED / f"{self.options.dataset}.csv")
-        else:
-            hint = f". {self.options.source}" if self.options.source else ""
-            raise InputError(f"there is no data: pass --data or set data.path{hint}")
-        self.notes += [n for part in self._parts if isinstance(part, Sheet) for n in part.notes]
-        self._weights = None
-        if weights is not None:
-            weights = weights.cpu() if hasattr(weights, "cpu") else weights
-            self._weights = check_frequency(weights, sum(map(len, self.sheets())))
 
-    def sheets(self) -> Iterator[Sheet]:
-        for part in self._parts:
-            yield from [part] if isinstance(part, Sheet) else part()
+    @cached_property
+    def _weights(self) -> Any:
+        given = self._given_weights
+        return None if given is None else check_frequency(given, sum(map(len, self.sheets())))
+
+    def _sparse_input(self) -> Log | Matrix | None:
+        if self._matrix is not None or self.options.long is None:
+            return self._matrix
+        self.sheets, lines = lambda: iter(()), self.sheets()  # so that the lines can be freed
+        vars(self).pop("first", None)
+        return Log(lines, self.options)
+
+    def _read_as(self, reading: sparse_input.Reading) -> None:
+        self._reading, self.sheets, self.several_files = reading, reading.sheets, False
+        vars(self).pop("first", None)
 
     def __iter__(self) -> Iterator[Weighted]:
         row = 0
@@ -105,6 +96,10 @@ class Source:
         """
         names = list(schema.origins) if schema.named else None
         source = cls(data, options.model_copy(update={"columns": names}), weights)
+        if options.long is not None and source._is_wide(options.long.item, schema):
+            source.options = source.options.model_copy(update={"long": None})
+        if (given := source._sparse_input()) is not None:
+            source._read_as(sparse_input.for_scoring(given, source.options, schema))
         first, options = source.first, source.options
         roles = {"id": options.id, "label": options.label, "frequency": options.frequency}
         absent = [role for role, name in roles.items() if name and not first.has(name)]
@@ -112,27 +107,48 @@ class Source:
         source._tell_of_unseen = tell
         return source
 
+    def _is_wide(self, item: str, schema: Schema) -> bool:
+        """Whether new data for the model of a log has a column for each item."""
+        if self._matrix is not None or not self.first.named:
+            return True
+        return not self.first.has(item) and self.first.has(schema.columns[0].name)
+
     @cached_property
     def first(self) -> Sheet:
         for sheet in self.sheets():
             return sheet
         raise InputError("the data has no rows")
 
-    @property
-    def several_files(self) -> bool:
-        return len(self._parts) > 1
-
     def plan(
-        self, family: Families = None, count_all: bool = False, kinds: Mapping[str, Kind] = KINDS
+        self,
+        family: Families = None,
+        count_all: bool = False,
+        kinds: Mapping[str, Kind] = KINDS,
+        covariance: Covariance | None = None,
     ) -> Plan:
         """Find the items and their levels. ``count_all`` counts other columns' missing values too.
 
         ``kinds`` says what each family that may be named models.
         """
-        options, first = self.options, self.first
+        if self._reading is None and (given := self._sparse_input()) is not None:
+            self._read_as(sparse_input.for_fitting(given, self.options, family, kinds))
+            del given
+        options, first, reading = self.options, self.first, self._reading
+        if reading is None and first.named and not (options.columns or isinstance(family, Mapping)):
+            refuse_a_log(first)
+        if reading is not None and (reading.absent or reading.items):
+            options = options.model_copy(update={"columns": reading.names})
+            family = reading.family if reading.family or reading.items else family
         planner = Planner(self, first, options, Requests(first, options, family, kinds))
-        entries = planner.entries(count_all)
-        columns = tuple(own for name in planner.asked.candidates for own in entries[name].columns)
+        listed = {}
+        if reading is not None and reading.items is not None:
+            entry = sparse.entry_of(reading.items, reading.family, kinds, options)
+            listed[entry.name] = entry
+            counts = {own.name: own.family for own in entry.columns if own.kind == "count"}
+            planner.asked.exposures.settle_by_family(counts)
+        entries = planner.entries(count_all) | listed
+        items = [*planner.asked.candidates, *listed]
+        columns = tuple(own for name in items for own in entries[name].columns)
         if not columns:
             raise InputError(
                 " ".join(["No column is left to model.", *merged(planner.notes, width=60)])
@@ -145,25 +161,37 @@ class Source:
                 raise InputError(f"image_shape {shape} doesn't fit the {len(columns)} columns")
             shape = None
         n_inputs = len(first.names) - (0 if first.named else len(options.reserved))
+        n_inputs = len(columns) if listed else n_inputs
         asked, read = planner.asked, _inputs_in(entries)
         covariates = covariates_of(asked.terms, read, asked.group)
         columns = asked.exposures.attached(columns, read, self, planner.notes)
-        for name, exposure in ((own.name, own.exposure) for own in columns if own.exposure):
-            entries[name] = replace(entries[name], why=f"{entries[name].why}; {exposure}")
+        exposures = {column.name: column.exposure for column in columns}
+        for name, entry in entries.items():
+            if entry.columns and (exposure := exposures[entry.columns[0].name]):
+                entries[name] = replace(entry, why=f"{entry.why}; {exposure}")
+        absent = reading.absent if reading else None
         schema = Schema(
-            columns, first.named, options.rounding, options.scale, shape, n_inputs, covariates
+            columns,
+            first.named,
+            options.rounding,
+            options.scale,
+            shape,
+            n_inputs,
+            covariates,
+            absent,
         )
         related = _related(asked, read)
         for sheet, frequency in self if related else ():  # so that a bad cell costs no fit
             read_values(related.columns, sheet, frequency)
         left_out = notes_on_rows(self, covariates) if covariates or options.has_design else []
-        remarks = (*left_out, *planner.notes, *self.notes)
-        return Plan(schema, tuple(entries.values()), planner.n_rows, remarks, related)
+        remarks = (*left_out, *planner.notes, *(reading.notes if reading else ()), *self.notes)
+        plan = Plan(schema, tuple(entries.values()), planner.n_rows, remarks, related)
+        return plan if covariance is None else under_covariance(plan, covariance)
 
     def plan_related(self, schema: Schema) -> tuple[Related, list[Note]]:
         """Only what a finished fit is related to, and what was guessed of that."""
         only = {
-            "columns": list(schema.origins) if schema.named else None,
+            "columns": list(schema.origins) if schema.named and not self.first.items else None,
             "covariates": (),
             **dict.fromkeys(("group", "exposure", "trials")),
         }
@@ -208,8 +236,11 @@ class Source:
         inputs = Schema((*covariates, *schema.exposure_columns))
         unseen, new_levels = (Unseen(own) if tell else None for own in (schema, inputs))
         for sheet, frequency in self:
-            items = self._aligned(sheet, schema)
-            table = Encoder(schema, items, frequency, unseen).table()
+            if sheet.items is None:
+                items = self._aligned(sheet, schema)
+                table = Encoder(schema, items, frequency, unseen).table()
+            else:
+                items, table = sheet, sparse_input.listed_table(schema, sheet, frequency)
             if unseen is not None:
                 unseen.add_table(table)
             if schema.exposures:
@@ -219,7 +250,13 @@ class Source:
                 table = table.with_inputs({COVARIATES: values})
             yield sheet, table
         if tell and unseen and new_levels:
-            tell([*unseen.check(), *new_levels.notes()])
+            tell(
+                [
+                    *(self._reading.notes if self._reading else ()),
+                    *unseen.check(),
+                    *new_levels.notes(),
+                ]
+            )
 
     def _aligned(self, sheet: Sheet, schema: Schema) -> Sheet:
         """Columns are matched by name; where one side has no names, by position."""
@@ -239,59 +276,6 @@ class Source:
             raise InputError(f"the data has {frame.shape[1]} columns; the model has {len(names)}")
         return Sheet(frame.set_axis(names, axis=1), sheet.options, sheet.source, named=False)
 
-    def _wrap(self, data: Any) -> None:
-        if scipy.sparse.issparse(data):
-            self._parts.append(partial(arrays.sparse_sheets, data, self.options))
-            return
-        self._parts.append(arrays.sheet_of(data, self.options))
-        self._note_shape(getattr(data, "shape", ()))
-
-    def _note_shape(self, shape: tuple[int, ...]) -> None:
-        if len(shape) == 3 and self.image_shape is None:
-            self.image_shape = (shape[1], shape[2])
-
-    def _open(self, path: Path) -> None:
-        try:
-            found, self.notes = files.find_files(path.expanduser())
-        except FileNotFoundError as error:
-            hint = f". {self.options.source}" if self.options.source else ""
-            raise InputError(f"{error}{hint}") from None
-        self.paths = [file.path.resolve() for file in found]
-        for file in found:
-            with _reading(file):
-                self._add_file(file)
-
-    def _add_file(self, file: files.File) -> None:
-        options = self.options
-        if file.suffix in files.PARQUET:
-            self._parts.append(partial(_stream, parquet.parquet_sheets, file, options))
-        elif file.suffix == ".npy":
-            self._note_shape(arrays.open_npy(file).shape)
-            self._parts.append(partial(_stream, arrays.npy_sheets, file, options))
-        elif file.suffix in files.WORKBOOK:
-            self._parts.append(_with_partition(workbooks.read_workbook(file, options), file))
-        elif file.suffix in files.LABELLED:
-            self._parts.append(_with_partition(labelled.read_labelled(file, options), file))
-        elif images.is_idx(file.name):
-            labels = images.read_idx(options.labels_path) if options.labels_path else None
-            threshold = images.DEFAULT_THRESHOLD if options.threshold is None else options.threshold
-            self._add_images(images.read_idx(file.path), labels, file.name, threshold)
-        elif file.suffix in (*files.TEXT, *files.PLAIN_TEXT, ""):
-            self._parts.append(_with_partition(delimited.read_text(file, options), file))
-        else:
-            raise InputError(
-                f"{file.name} can't be read; save it as CSV, .xlsx, .sav, .dta, Parquet or .npy"
-            )
-
-    def _add_images(
-        self, pixels: np.ndarray[Any, Any], labels: Any, name: str, threshold: float | None
-    ) -> None:
-        options = self.options.model_copy(update={"threshold": threshold})
-        self._parts.append(images.image_sheet(pixels, labels, options, name))
-        self._note_shape(pixels.shape)
-        if labels is not None and self.options.label is None:
-            self.options = self.options.model_copy(update={"label": images.LABEL})
-
 
 def _inputs_in(entries: Mapping[str, Entry]) -> dict[str, Column]:
     return {name: entry.read_as for name, entry in entries.items() if entry.read_as}
@@ -300,45 +284,3 @@ def _inputs_in(entries: Mapping[str, Entry]) -> dict[str, Column]:
 def _related(asked: Requests, columns: Mapping[str, Column]) -> Related:
     outcomes = tuple(columns[name] for name in asked.outcomes)
     return Related(covariates_of(asked.three_step_terms, columns), outcomes)
-
-
-def _with_partition(sheet: Sheet, file: files.File) -> Sheet:
-    """The sheet with the columns that the names of its folders hold."""
-    columns = {
-        name: pd.Categorical.from_codes(
-            np.full(len(sheet), -(value is None), np.int8), pd.Index([value or ""])
-        )
-        for name, value in file.partition.items()
-        if sheet.named and not sheet.has(name)
-    }
-    return replace(sheet, frame=sheet.frame.assign(**columns)) if columns else sheet
-
-
-@contextmanager
-def _reading(file: files.File) -> Iterator[None]:
-    """Name the file in whatever a library raises for damaged content."""
-    try:
-        yield
-    except InputError:
-        raise
-    except (
-        ValueError,
-        OSError,
-        EOFError,
-        KeyError,
-        SyntaxError,
-        RuntimeError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
-        raise InputError(f"{file.name} can't be read: {' '.join(str(error).split())}") from error
-
-
-def _stream(
-    read: Callable[[files.File, DataOptions], Iterator[Sheet]],
-    file: files.File,
-    options: DataOptions,
-) -> Iterator[Sheet]:
-    with _reading(file):
-        for sheet in read(file, options):
-            yield _with_partition(sheet, file)

@@ -7,12 +7,13 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from mixzoo.data.blocks import Block, dense, is_missing, is_sparse, stacked, stored_arrays
+
 Kind = Literal["binary", "choice", "count", "real", "positive"]
 CONTINUOUS = ("real", "positive")
 AMOUNTS = ("count", *CONTINUOUS)
+Covariance = Literal["diag", "tied_diag", "tied", "full"]
 Rounding = Literal["floor", "nearest"]
-Block = NDArray[Any]
-"""[N, D]: integer level codes with -1 if missing, or float64 numbers with NaN if missing."""
 COVARIATES, DESIGN, OUTCOMES = "covariates", "design", "outcomes"  # the names of a table's inputs
 
 
@@ -58,7 +59,8 @@ class Table:
     """One block for each group of like columns, and how often each row occurred.
 
     ``inputs`` are what else is known of the rows, each [N, V], as numbers with NaN if missing.
-    ``exposures`` are [N, D], by the index of their block, and all above 0.
+    ``exposures`` are [N, D], by the index of their block, and all above 0. Those of a sparse block
+    are [N, 1].
     """
 
     blocks: tuple[Block, ...]
@@ -70,7 +72,10 @@ class Table:
         return len(self.frequency)
 
     def __getitem__(self, rows: slice | NDArray[np.intp]) -> "Table":
-        arrays = [a[rows] if isinstance(rows, slice) else a.take(rows, axis=0) for a in self.arrays]
+        arrays = [
+            own[rows] if isinstance(rows, slice) or is_sparse(own) else own.take(rows, axis=0)
+            for own in self.arrays
+        ]
         return self.like(arrays, self.frequency[rows])
 
     @property
@@ -87,7 +92,9 @@ class Table:
 
     @property
     def nbytes(self) -> int:
-        return self.frequency.nbytes + sum(array.nbytes for array in self.arrays)
+        return self.frequency.nbytes + sum(
+            x.nbytes for own in self.arrays for x in stored_arrays(own)
+        )
 
     def with_frequency(self, frequency: NDArray[Any]) -> "Table":
         return replace(self, frequency=frequency.astype(np.float64))
@@ -100,7 +107,9 @@ class Table:
 
     def numbers(self) -> NDArray[np.float64]:
         """All blocks side by side [N, D], with NaN for missing values."""
-        return np.hstack([np.where(is_missing(block), np.nan, block) for block in self.blocks])
+        return np.hstack(
+            [np.where(is_missing(own), np.nan, own) for own in map(dense, self.blocks)]
+        )
 
 
 def concatenate(tables: Sequence[Table]) -> Table:
@@ -108,11 +117,7 @@ def concatenate(tables: Sequence[Table]) -> Table:
         return tables[0]
     arrays = zip(*(table.arrays for table in tables), strict=True)
     frequency = np.concatenate([table.frequency for table in tables])
-    return tables[0].like([np.concatenate(parts) for parts in arrays], frequency)
-
-
-def is_missing(block: Block) -> NDArray[np.bool_]:
-    return np.isnan(block) if block.dtype.kind in "fc" else block < 0
+    return tables[0].like([stacked(parts) for parts in arrays], frequency)
 
 
 def code_type(n_levels: int) -> type[np.signedinteger[Any]]:

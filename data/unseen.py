@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mixzoo.data import spelling
+from mixzoo.data.blocks import has_gaps, is_missing
 from mixzoo.data.errors import InputError, Note, counted, listing
 from mixzoo.data.schema import Schema
 from mixzoo.data.sheet import Sheet
-from mixzoo.data.table import Column, Table, is_missing
+from mixzoo.data.table import Column, Table
 
 _ANSWERS = "Counted as missing the answers that the model never saw"
 _OPTIONS = "Passed over the options that the model never saw"
@@ -63,8 +64,8 @@ class Unseen:
         """Count what was read of a sheet, against which the unseen answers are weighed."""
         self._n_rows += len(table)
         for group, block in zip(self.schema.groups, table.blocks, strict=True):
-            if not block.min() >= 0:  # some may be missing
-                counts = np.count_nonzero(is_missing(block), axis=0).tolist()
+            if has_gaps(block):
+                counts = is_missing(block).sum(axis=0).tolist()
                 self._n_missing.update({c.name: n for c, n in zip(group, counts, strict=True)})
 
     def check(self) -> list[Note]:

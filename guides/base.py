@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.distributions import Distribution, kl_divergence
 from torch.distributions.constraints import Constraint
 
+from mixzoo.models.families.base import Family
 from mixzoo.models.part import KernelForm, Natural, Part, Statistics
 from mixzoo.models.spaces import Parameters
 
@@ -22,6 +23,7 @@ class Guide(ABC, Generic[P]):
 
     form_type: ClassVar[type[KernelForm]]  # a guide in closed form suits only this form,
     prior_types: ClassVar[Mapping[str, type[Distribution]]] = {}  # under priors of these types
+    shared: tuple[str, ...] = ()  # the variational parameters that all components have in common
 
     def __init__(self, part: P, form: KernelForm) -> None:
         self.part, self.form = part, form
@@ -71,10 +73,21 @@ class Guide(ABC, Generic[P]):
         return {name: own.mean(0) for name, own in draws.items()}
 
     def divergence(self, **variational: Tensor) -> Tensor:
-        """KL(posterior || prior) [..., *batch shape]."""
+        """KL(posterior || prior) [...]."""
         factors = self.posterior(**variational).items()
-        first, *rest = (kl_divergence(factor, self.priors[name]) for name, factor in factors)
+        first, *rest = (self.part.summed(kl_divergence(q, self.priors[n])) for n, q in factors)
         return sum(rest, first)
+
+    def draws(self, own: Parameters, count: int) -> Parameters:
+        """Of the part's parameters [count, ...]."""
+        return {name: factor.sample((count,)) for name, factor in self.posterior(**own).items()}
+
+    def draws_of_columns(self, own: Parameters, columns: list[int], count: int) -> Parameters:
+        """The same for some of a family's columns."""
+        assert isinstance(self.part, Family)
+        if self.part.is_joint:
+            return self.part.of_columns(self.draws(own, count), columns)
+        return self.draws({name: value[:, columns] for name, value in own.items()}, count)
 
 
 class ConjugateGuide(Guide[P]):

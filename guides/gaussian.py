@@ -22,13 +22,11 @@ class GaussianGuide(ConjugateGuide[Gaussian]):
     def __init__(self, part: Gaussian, form: KernelForm) -> None:
         super().__init__(part, form)
         self._mean_name, self._variance_name = self.prior_types
+        self.shared = ("shape", "scale") if part.shared else ()
 
     @property
     def supports(self) -> dict[str, Constraint]:
-        # A wide interval puts the location on the data's scale for optimisers such as Adam.
-        centre, reach = self.part.constants["centre"], self.part.constants["reach"]
-        reach = reach + (self.priors[self._mean_name].loc - centre).abs()
-        location = interval(centre - reach, centre + reach)
+        location = within_reach(self.part, self.priors[self._mean_name].loc)
         return {"loc": location, "spread": positive, "shape": positive, "scale": positive}
 
     def posterior(
@@ -72,17 +70,23 @@ class GaussianGuide(ConjugateGuide[Gaussian]):
         prior, offset = self.priors[self._variance_name], loc - self.part.constants["centre"]
         first, second = statistics.sums[..., 0::2], statistics.sums[..., 1::2]
         squares = second - 2 * offset * first + statistics.n_observed * (offset**2 + spread**2)
-        shape = prior.concentration + statistics.n_observed / 2
-        return shape, (prior.rate + squares / 2).maximum(shape * self.part.least_variance(loc))
+        shape = prior.concentration + self.part.pooled(statistics.n_observed) / 2
+        scale = prior.rate + self.part.pooled(squares) / 2
+        return shape, scale.maximum(shape * self.part.floor(loc))
 
     def estimate(self, loc: Tensor, spread: Tensor, shape: Tensor, scale: Tensor) -> Parameters:
-        # One over the mean precision, for a nearly empty component's variance has no mean. It is
-        # no less than the doubt about the mean, or an empty one would be a spike that claims rows.
-        return self.part.named(loc, (scale / shape).maximum(spread**2))
+        # One over the mean precision, for a nearly empty component's variance has no mean.
+        return self.part.named(loc, self._widened(scale / shape, spread**2))
 
     def estimate_from(self, draws: Parameters) -> Parameters:
         means, variances = draws[self._mean_name], draws[self._variance_name]
-        return self.part.named(means.mean(0), variances.median(0).values.maximum(means.var(0)))
+        return self.part.named(
+            means.mean(0), self._widened(variances.median(0).values, means.var(0))
+        )
+
+    def _widened(self, variance: Tensor, doubt: Tensor) -> Tensor:
+        """To the doubt about the mean, or an empty component would be a spike that claims rows."""
+        return variance if self.shared else variance.maximum(doubt)
 
 
 class LognormalGuide(GaussianGuide):
@@ -90,3 +94,10 @@ class LognormalGuide(GaussianGuide):
 
     form_type = Lognormal
     prior_types = dict(zip(Lognormal.domains, GaussianGuide.prior_types.values(), strict=True))
+
+
+def within_reach(part: Gaussian, prior_mean: Tensor) -> Constraint:
+    """A wide interval, which puts a location on the data's scale for optimisers such as Adam."""
+    centre = part.constants["centre"]
+    reach = part.constants["reach"] + (prior_mean - centre).abs()
+    return interval(centre - reach, centre + reach)

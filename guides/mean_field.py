@@ -9,8 +9,10 @@ from torch.distributions import Distribution
 from mixzoo.guides.base import Guide
 from mixzoo.guides.bernoulli import BernoulliGuide
 from mixzoo.guides.categorical import CategoricalGuide
+from mixzoo.guides.correlated import CorrelatedGaussianGuide, CorrelatedLognormalGuide
 from mixzoo.guides.gaussian import GaussianGuide, LognormalGuide
 from mixzoo.guides.logit import LogitGuide
+from mixzoo.guides.multinomial import MultinomialGuide
 from mixzoo.guides.negative_binomial import NegativeBinomialGuide
 from mixzoo.guides.normal import NormalGuide
 from mixzoo.guides.poisson import PoissonGuide
@@ -31,6 +33,9 @@ CLOSED_FORM_GUIDES: list[type[Guide[Any]]] = [
     PoissonGuide,
     GaussianGuide,
     LognormalGuide,
+    CorrelatedGaussianGuide,
+    CorrelatedLognormalGuide,
+    MultinomialGuide,
     NegativeBinomialGuide,
 ]
 
@@ -58,13 +63,14 @@ class MeanField:
 
     @cached_property
     def space(self) -> Space:
-        shapes, supports = {}, {}
+        shapes, supports, shared = {}, {}, set[str]()
         for guide, names in zip(self.guides, self._names, strict=True):
-            batch_shape = guide.part.batch_shape(self.model.n_components)
+            shared |= {names[name] for name in guide.shared}
             for name, support in guide.supports.items():
-                shapes[names[name]] = (*batch_shape, *guide.event_shape(name))
+                size = 1 if name in guide.shared else self.model.n_components
+                shapes[names[name]] = (*guide.part.batch_shape(size), *guide.event_shape(name))
                 supports[names[name]] = support
-        return Space(shapes, supports, self.model.device)
+        return Space(shapes, supports, self.model.device, frozenset(shared))
 
     def by_part(self, variational: Parameters) -> list[tuple[Guide[Any], dict[str, Tensor]]]:
         """Each guide whose parameters are there, with those under their short names."""
@@ -129,7 +135,8 @@ class MeanField:
     def reorder(self, variational: Parameters, order: Tensor, statistics: Tensor) -> Parameters:
         """The posterior with its components in another order [K]. ``statistics`` are its own."""
         # A normal guide of the weights has K - 1 numbers, which belong to no one component.
-        movable = {n: x for n, x in variational.items() if len(x) == len(order)}
+        shared = self.space.shared
+        movable = {n: x for n, x in variational.items() if len(x) == len(order) or n in shared}
         if len(movable) == len(variational):
             return self.space.reorder(variational, order)
         near = self.model.space.reorder(self.estimate(variational), order)
@@ -137,9 +144,8 @@ class MeanField:
 
     def divergence(self, variational: Parameters) -> Tensor:
         """KL(posterior || prior) [...]."""
-        (guide, own), *families = self.by_part(variational)
-        of_families = (guide.divergence(**own).sum((-1, -2)) for guide, own in families)
-        return sum(of_families, guide.divergence(**own))
+        first, *rest = (guide.divergence(**own) for guide, own in self.by_part(variational))
+        return sum(rest, first)
 
 
 def _stored_name(part: Part, name: str) -> str:

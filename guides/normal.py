@@ -67,7 +67,7 @@ class NormalGuide(Guide[P]):
         return self._expected_natural(*self._joined(variational))
 
     def divergence(self, **variational: Tensor) -> Tensor:
-        return self._divergence(*self._joined(variational))
+        return self.part.summed(self._divergence(*self._joined(variational)))
 
     def update(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
         start = self._first(statistics, None) if previous is None else self._joined(previous)

@@ -1,5 +1,6 @@
 """Score rows under a fitted mixture, assign them to clusters, and draw new ones."""
 
+import math
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from mixzoo.inference.execution.dataset import chunk_rows
 from mixzoo.inference.execution.runtime import choose_device, isolated
 from mixzoo.inference.result import Fit
 from mixzoo.models.batch import Batch
+from mixzoo.models.feature_map import row_widths
 
 _DRAWN_NUMBERS = 1 << 22  # parameters that are gathered at a time, one set for each new row
 
@@ -37,9 +39,9 @@ class Scorer:
         self.parameters = {name: value.to(self.device) for name, value in fit.parameters.items()}
 
     def batches(self, tables: Iterable[Table]) -> Iterator[Batch]:
-        n_columns = sum(family.n_columns for family in self.model.families)
-        size = chunk_rows(n_columns, self.model.n_components, self.device)
         for table in tables:
+            width = sum(row_widths(self.model.families, table))
+            size = chunk_rows(width, self.model.n_components, self.device)
             for start in range(0, len(table), size):
                 yield self.model.encode(table[start : start + size])
 
@@ -83,12 +85,13 @@ class Scorer:
         They have the covariates and the exposures of the rows ``like``, or else the overall weights
         and the typical exposures.
         """
-        size = max(1, _DRAWN_NUMBERS * self.model.n_components // sum(self.model.space.sizes))
+        of_row = sum(math.prod(shape[1:]) for shape in self.model.space.shapes.values())
+        size = max(1, _DRAWN_NUMBERS // of_row)
         given, sites = partial(self.model.sample_rows, self.parameters, None), list[Any]()
         with isolated(seed, self.device):
             for start in range(0, n_rows, size):
                 known, exposures = {}, {}
-                if like is not None and (self.model.logit or like.exposures):
+                if like is not None:
                     rows = self.model.encode(like[start : start + size])
                     exposures = rows.exposures
                     if self.model.logit:

@@ -152,9 +152,8 @@ class Fit:
         """A column's family, and its parameters [K, ...]."""
         block, index = self.place(name)
         family = self.model.families[block]
-        return family, {
-            key: own[:, index] for key, own in family.own(self.parameters_at(step)).items()
-        }
+        by_column = family.by_column(family.own(self.parameters_at(step)))
+        return family, {key: own[:, index] for key, own in by_column.items()}
 
     def level_probabilities(self, name: str) -> NDArray[np.float64]:
         """The chance of each of an item's answers in each component [K, L]."""
@@ -197,27 +196,17 @@ class Fit:
         )
 
     def by_component(self, numbers: Parameters) -> NDArray[np.float64]:
-        """[..., K, P]: each component's weight, and then its numbers column by column."""
+        """[..., K, P]: each component's weight, and then its numbers block by block."""
         shares = numbers[SHARES] if SHARES in numbers else self.model.shares(numbers)
-        pieces = [shares[..., None]]
-        for family in self.model.families:
-            own = [
-                x.reshape(*shares.shape, family.n_columns, -1) for x in family.own(numbers).values()
-            ]
-            pieces.append(torch.cat(own, dim=-1).flatten(-2))
-        return torch.cat(pieces, dim=-1).numpy()
+        pieces = [family.numbers(family.own(numbers)) for family in self.model.families]
+        return torch.cat([shares[..., None], *pieces], dim=-1).numpy()
 
     @cached_property
     def labels(self) -> pd.DataFrame:
         """What each of a component's numbers is, in the user's order, indexed by its place."""
         labels: list[tuple[str | None, str, str | None]] = [(None, "weight", None)]
         for family, group in zip(self.model.families, self.schema.groups, strict=True):
-            labels += [
-                (column.name, name, level)
-                for column in group
-                for name in family.priors
-                for level in family.level_names(name, column.levels)
-            ]
+            labels += family.labels([column.levels for column in group])
         rank: dict[str | None, int] = {own.name: n for n, own in enumerate(self.schema.columns)}
         order = np.argsort([rank.get(label[0], -1) for label in labels], kind="stable")
         return pd.DataFrame(labels, columns=["column", "parameter", "level"]).iloc[order]

@@ -68,7 +68,8 @@ MOST_RECORDED = 100_000  # a step of a larger model records only its first param
 
 # Growing and merging
 GROWTH_STEPS, STEPS_AFTER_MERGING, FAR_M_STEPS = 10, 2, 3
-SEED_PULL, SEED_SHARE = (0.2, 0.8), 0.02  # a new component: how like its seed, and how large
+# A new component: how like its seed it is, and how large beside the component that held that
+SEEDS, SEEDS_IF_TIED = ((0.2, 0.8), 0.02), ((0.8, 0.95), 3.0)
 SEED_COLUMNS = 30  # past so many, every other new component is less like its seed
 WORST_SHARE = 0.003  # seeds come from the rows that fit worst, between this share and all
 MERGED_AT_ONCE = 0.4  # of the components that must go
@@ -79,7 +80,7 @@ GROWTH_SCORES, GROWTH_CELLS = 1 << 23, 1 << 24  # the most in the sample that co
 MOST_RETURNS, MOST_FAILURES, MOST_ROUNDS = 2, 4, 20  # to the same optimum; to gain; in all
 # Growth may be spared if this share of the starts agree, and at least so many
 PLAIN_SHARE, PLAIN_REPEATS, PLAIN_REPEATS_IF_AUTO = 0.2, 3, 10
-FEWEST_ROWS, FEWEST_GROWN_ROWS = 1.5, 4.0  # in a component that has a density
+SPARE_GROWN_ROWS = 3  # in a component that has a density, beyond those that it can fit exactly
 FEWEST_IN_STICK = 2.0  # rows, up to which the last components of a broken stick are no clusters
 LUCKY_GAIN = 15  # nats that a search may find in noise, beyond one for each parameter
 CLEAR_GAIN = 0.25  # nats for each row, before a fuller fit overrules a membership that empties

@@ -52,8 +52,12 @@ def build_parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--family",
             help="bernoulli, categorical, poisson, negative_binomial, zero_inflated_poisson, "
-            "zero_inflated_negative_binomial, binomial, gaussian or lognormal "
-            "(default: chosen for each column)",
+            "zero_inflated_negative_binomial, binomial, multinomial, gaussian or lognormal "
+            "(default: chosen from the data)",
+        )
+        command.add_argument(
+            "--covariance",
+            help="of continuous columns: diag, tied_diag, tied or full (default: chosen by BIC)",
         )
         command.add_argument(
             "-k", "--n-components", metavar="K", help="clusters: 3, 1-6, 2,4 or auto"
@@ -134,6 +138,7 @@ def _config(given: argparse.Namespace) -> tuple["Config", Path | None]:
     flags = {
         "data.path": given.data,
         "model.family": given.family,
+        "model.covariance": given.covariance,
         "model.n_components": given.n_components,
         "inference.device": given.device,
     }

@@ -11,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, Field, NonNegativeFloat, Valida
 
 from mixzoo.data.errors import InputError, suggestion
 from mixzoo.data.options import DataOptions, Section, Text, as_list
+from mixzoo.data.table import Covariance
 from mixzoo.inference.settings import (
     DEFAULT_COMPONENTS,
     MAX_COMPONENTS,
@@ -39,11 +40,16 @@ def _sizes(value: Any) -> Any:
 
 class ModelOptions(Section):
     family: str | dict[Text, str] | None = None
+    covariance: Covariance | Literal["auto"] = "auto"
     n_components: Annotated[
         Annotated[list[Components], Field(min_length=1)] | Literal["auto"], BeforeValidator(_sizes)
     ] = [DEFAULT_COMPONENTS]
     membership: Literal["dirichlet", "stick_breaking"] = "dirichlet"
     prior: dict[str, Any] = {}
+
+    @property
+    def named_covariance(self) -> Covariance | None:
+        return None if self.covariance == "auto" else self.covariance
 
 
 class InferenceOptions(Settings):

@@ -21,21 +21,19 @@ from mixzoo.config import ModelOptions, set_key, validated
 from mixzoo.data.errors import InputError, Note
 from mixzoo.data.options import DataOptions
 from mixzoo.data.patterns import Patterns
-from mixzoo.data.schema import Schema
 from mixzoo.data.source import Source
 from mixzoo.data.table import Rounding, Table, concatenate
 from mixzoo.fitted import Fitted, warn_of, warn_of_data
 from mixzoo.inference import fitting
 from mixzoo.inference.assignment import Scorer
-from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.result import Fit
 from mixzoo.inference.settings import DEFAULT_COMPONENTS, DEFAULTS, METHODS, Method, Settings
 from mixzoo.models.batch import Batch
 from mixzoo.models.catalogue import with_own
 from mixzoo.models.families.base import Family
-from mixzoo.models.mixture import MixtureModel
-from mixzoo.own_families import FamilyChoice, by_class, by_name, kinds_of
+from mixzoo.own_families import FamilyChoice, by_class, by_name
+from mixzoo.preparation import as_planned, with_best_shape
 
 RandomState = int | np.random.Generator | np.random.RandomState | None
 OWN_DATA_KEYS = (
@@ -64,9 +62,11 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
     ----------
     family : a name in ``mixzoo.models.FAMILIES``, such as "bernoulli", "categorical", "poisson" or
         "gaussian", or a subclass of ``Family``; or a mapping from columns to these. Where none is
-        given, one is chosen from the values.
+        given, BIC chooses among those that suit the values.
     n_components : the number of clusters, K, or "auto" to have BIC find it.
     method : "svi", "em" or "mcmc".
+    covariance : of the continuous columns: "diag", "tied_diag", "tied" or "full". With "auto", BIC
+        chooses.
     membership : "dirichlet", or "stick_breaking" for a Dirichlet process with at most K clusters.
     random_state : a seed. Without one, each fit has other starts.
     prior : such as ``{"weights": 2.0, "bernoulli": {"alpha": 0.5, "beta": 0.5}}``. A Pyro
@@ -88,6 +88,7 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
         n_components: int | Literal["auto"] = DEFAULT_COMPONENTS,
         *,
         method: Method = "svi",
+        covariance: str = "auto",
         membership: str = "dirichlet",
         n_init: int | str = DEFAULTS.n_init,
         random_state: RandomState = None,
@@ -121,6 +122,7 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
         self.family = family
         self.n_components = n_components
         self.method = method
+        self.covariance = covariance
         self.membership = membership
         self.n_init = n_init
         self.random_state = random_state
@@ -162,8 +164,7 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
                 "n_components must be one whole number or 'auto'; mixzoo.select tries several"
             )
         settings, source = self.fit_settings(), self.training_source(X, sample_weight)
-        schema, models, data = self.prepare(source, size if auto else [size], settings)
-        fitter = Fitter(models, schema, data, settings, Monitor(settings.progress))
+        fitter = self.fitter(source, size if auto else [size], settings)
         size = fitter.find_size(fitter.criterion()) if auto else int(size)
         self.result_ = fitter.fit(self.method, size)
         model = self.result_.model
@@ -179,25 +180,18 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
     def training_source(self, X: Any, sample_weight: Any = None) -> Source:
         return Source(X, self._data_options(), sample_weight)
 
-    def prepare(
-        self, source: Source, sizes: Any, settings: Settings
-    ) -> tuple[Schema, dict[int, MixtureModel], Dataset]:
+    def fitter(
+        self, source: Source, sizes: Any, settings: Settings, choose_shape: bool = True
+    ) -> Fitter:
         """Read the data, and build a model for each of these numbers of components."""
         family, catalogue = by_name(self.family)
         model = {"family": family, "n_components": sizes, "prior": self.prior or {}}
-        options = validated(ModelOptions, model | {"membership": self.membership})
-        plan = source.plan(options.family, kinds=kinds_of(catalogue))
-        warn_of_data(plan.remarks)
-        patterns = source.patterns(plan.schema, settings.memory_mb << 20)
-        return plan.schema, *fitting.prepare(
-            plan.schema,
-            patterns,
-            options.n_components,
-            options.membership,
-            options.prior,
-            catalogue,
-            settings,
-        )
+        model |= {"membership": self.membership, "covariance": self.covariance}
+        options = validated(ModelOptions, model)
+        prepared = as_planned(source, options, catalogue, settings, warn_of_data)
+        if choose_shape:
+            prepared = with_best_shape(prepared, source, settings)
+        return prepared.fitter(settings, Monitor(settings.progress))
 
     def predict(
         self, X: Any, sample: bool = False, random_state: RandomState = None

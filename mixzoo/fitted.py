@@ -88,6 +88,16 @@ class Fitted(ABC):
         return {column.name: column.family for column in self._result.schema.columns}
 
     @property
+    def covariance_(self) -> str | None:
+        """Its name, such as "full", if there are continuous columns."""
+        return self._result.model.covariance
+
+    @property
+    def shapes_(self) -> pd.DataFrame:
+        """The families and covariances that BIC compared, if any, with the chosen one first."""
+        return self._result.tables.get("shapes", pd.DataFrame()).copy()
+
+    @property
     def parameters_(self) -> pd.DataFrame:
         """Every estimate with its SD and 95% interval, which are computed on first use."""
         if self._result.patterns is not None:

@@ -11,7 +11,6 @@ from sklearn.base import clone
 
 from mixzoo.analysis.agreement import Comparison
 from mixzoo.analysis.explaining.relations import Relations, relate_fit
-from mixzoo.analysis.fitter import Fitter
 from mixzoo.analysis.health import FitWarning, NotConverged, unused_prior
 from mixzoo.analysis.selection import Sweep, sweep
 from mixzoo.analysis.thresholds import MATCHING_ROWS
@@ -26,7 +25,6 @@ from mixzoo.estimator import Mixture, RandomState, seed_from
 from mixzoo.fitted import warn_of, warn_of_data
 from mixzoo.guides.mixture import MixtureGuide
 from mixzoo.inference.assignment import Scorer
-from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.own_pair import PyroFit, fit_pair
 from mixzoo.inference.settings import (
     DEFAULT_COMPONENTS,
@@ -50,6 +48,11 @@ class Selection:
         return self.sweep.table
 
     @property
+    def shapes(self) -> pd.DataFrame:
+        """The families and covariances that were compared first. All the K are of the first row."""
+        return self.best.shapes_
+
+    @property
     def n_components(self) -> int:
         return self.sweep.selected
 
@@ -59,10 +62,12 @@ class Selection:
         return self.models[self.sweep.chosen[0].method, self.n_components]
 
     def __repr__(self) -> str:
-        return f"{self.table}\n\n{self.sweep.criterion} selects K={self.n_components}"
+        shapes = f"{self.shapes}\n\n" * bool(len(self.shapes))
+        return f"{shapes}{self.table}\n\n{self.sweep.criterion} selects K={self.n_components}"
 
     def _repr_html_(self) -> str:
-        return f"{self.table.to_html()}<p>{self.sweep.criterion} selects K={self.n_components}</p>"
+        tables = "".join(own.to_html() for own in (self.shapes, self.table) if len(own))
+        return f"{tables}<p>{self.sweep.criterion} selects K={self.n_components}</p>"
 
 
 def select(
@@ -85,8 +90,7 @@ def select(
     asked = validated(InferenceOptions, {"methods": methods}).methods
     template = Mixture(**settings)
     fitting, source = template.fit_settings(), template.training_source(X, sample_weight)
-    schema, by_size, data = template.prepare(source, n_components, fitting)
-    fitter = Fitter(by_size, schema, data, fitting, Monitor(fitting.progress))
+    fitter = template.fitter(source, n_components, fitting)
     result = sweep(fitter, str(n_components).strip().lower() == "auto", asked, options)
     warn_of([*unused_prior(result.chosen[0].model, template.prior, asked), *result.warnings])
     models = {}
@@ -185,11 +189,9 @@ def pyro_pair(
         raise InputError("pyro_pair needs a number of components")
     template = Mixture(family, **settings)
     source = template.training_source(X, sample_weight)
-    schema, models, _ = template.prepare(source, [n_components], template.fit_settings())
-    model, table = (
-        models[n_components].to(fast=fast),
-        concatenate(list(source.counted_tables(schema))),
-    )
+    fitter = template.fitter(source, [n_components], template.fit_settings(), choose_shape=False)
+    model = fitter.models[n_components].to(fast=fast)
+    table = concatenate(list(source.counted_tables(fitter.schema)))
     return model, MixtureGuide(model), model.encode(table[np.flatnonzero(table.frequency)])
 
 

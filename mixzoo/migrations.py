@@ -40,7 +40,7 @@ def _from_format_1(description: Description, arrays: Arrays) -> tuple[Descriptio
     for name, values in zip(description["records"], arrays["records"], strict=True):
         found[f"records/{name}"] = values
     return {
-        "settings": description["settings"],
+        "settings": description["settings"] | {"covariance": "diag"},
         "schema": description["schema"],
         "fit": description["fit"] | description["outcome"],
         "membership": {"kind": "dirichlet", "prior": description["weight_concentration"]},

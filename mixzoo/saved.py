@@ -26,7 +26,7 @@ from mixzoo.guides.mean_field import MeanField
 from mixzoo.inference.result import NAMED_ARRAYS, Fit
 from mixzoo.inference.settings import METHODS
 from mixzoo.migrations import MIGRATIONS
-from mixzoo.models.catalogue import MEMBERSHIPS, Catalogue
+from mixzoo.models.catalogue import MEMBERSHIPS, Catalogue, with_covariance
 from mixzoo.models.membership.base import Membership
 from mixzoo.models.membership.basis import Basis
 from mixzoo.models.membership.logit import Logit
@@ -63,6 +63,7 @@ def write_model(path: Path, fit: Fit, settings: dict[str, Any]) -> None:
         "fit": {key: getattr(fit, key) for key in _FACTS}
         | {"warnings": list(map(str, fit.warnings))},
         "membership": {"kind": fit.model.membership.kind, "prior": fit.model.membership.given},
+        "covariance": fit.model.covariance,
         "priors": [family.replaced for family in fit.model.families],
         "tables": {name: table.to_dict("list") for name, table in fit.tables.items()},
     }
@@ -149,6 +150,7 @@ def _fit_from(description: dict[str, Any], arrays: dict[str, Any], catalogue: Ca
         return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
 
     schema, families = _schema_from(description["schema"]), []
+    catalogue = with_covariance(catalogue, description.get("covariance"))
     for index, (group, priors) in enumerate(zip(schema.groups, description["priors"], strict=True)):
         if (name := group[0].family) not in catalogue:
             raise InputError(

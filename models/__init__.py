@@ -5,7 +5,9 @@ from mixzoo.models.families.base import ExponentialFamily, Family
 from mixzoo.models.families.bernoulli import Bernoulli
 from mixzoo.models.families.binomial import Binomial
 from mixzoo.models.families.categorical import Categorical
-from mixzoo.models.families.gaussian import Gaussian
+from mixzoo.models.families.gaussian import Gaussian, TiedDiagonalGaussian
+from mixzoo.models.families.joint.correlated import CorrelatedGaussian, TiedGaussian
+from mixzoo.models.families.joint.multinomial import Multinomial
 from mixzoo.models.families.lognormal import Lognormal
 from mixzoo.models.families.negative_binomial import NegativeBinomial
 from mixzoo.models.families.poisson import Poisson
@@ -23,6 +25,7 @@ __all__ = [
     "Bernoulli",
     "Binomial",
     "Categorical",
+    "CorrelatedGaussian",
     "ExponentialFamily",
     "Family",
     "Gaussian",
@@ -30,11 +33,14 @@ __all__ = [
     "Lognormal",
     "Membership",
     "MixtureModel",
+    "Multinomial",
     "Natural",
     "NegativeBinomial",
     "Poisson",
     "Statistics",
     "StickBreaking",
+    "TiedDiagonalGaussian",
+    "TiedGaussian",
     "Weights",
     "ZeroInflatedNegativeBinomial",
     "ZeroInflatedPoisson",

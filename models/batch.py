@@ -1,5 +1,6 @@
 """Rows on a device: what a chunk, a minibatch, a worker's share and new data all are."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -9,9 +10,11 @@ import torch
 from torch import Generator, Tensor
 from torch.distributions import Distribution
 
+from mixzoo.data.blocks import dense, is_missing
 from mixzoo.data.errors import InputError
-from mixzoo.data.table import COVARIATES, Table, is_missing
+from mixzoo.data.table import COVARIATES, Table
 from mixzoo.models.feature_map import FeatureMap
+from mixzoo.models.gaps import Filled, Gaps
 from mixzoo.models.kernel import Features
 from mixzoo.models.membership.base import Responsibilities
 from mixzoo.models.membership.normalizer import CovariateRows, Expansion
@@ -57,26 +60,33 @@ class Batch:
     def _once(self) -> "Batch":
         once = replace(self, table=self.table.with_frequency(np.ones(len(self))))
         once.features, once.log_base = self.features, self.log_base
-        once.covariates = self.covariates
+        once.covariates, once.gaps = self.covariates, self.gaps
         return once
 
     @cached_property
     def observations(self) -> list[tuple[Tensor, Tensor]]:
         """Each block's values [N, D], and the mask of those that are not missing."""
         found = []
-        for family, block in zip(self.feature_map.families, self.table.blocks, strict=True):
+        for family, stored in zip(self.feature_map.families, self.table.blocks, strict=True):
+            block = dense(stored)
             observed = ~is_missing(block)
             # A mask doesn't keep NaN out of gradients, so a missing cell holds a possible value.
             possible = block[observed][0] if observed.any() and not family.has_exposure else 0
-            filled = np.where(observed, block, possible)
+            filled = np.where(
+                observed, block, possible if family.stand_in is None else family.stand_in
+            )
             found.append((family.tensor(filled), torch.from_numpy(observed).to(family.device)))
         return found
 
     @cached_property
     def exposures(self) -> dict[int, Tensor]:
         """[N, D], by the index of their block."""
-        families = self.feature_map.families
-        return {index: families[index].tensor(own) for index, own in self.table.exposures.items()}
+        return {
+            index: family.tensor(own)
+            for index, family in enumerate(self.feature_map.families)
+            if (own := family.exposures(self.table.blocks[index], self.table.exposures.get(index)))
+            is not None
+        }
 
     @cached_property
     def covariates(self) -> CovariateRows | None:
@@ -91,6 +101,11 @@ class Batch:
         covariates = None if self.covariates is None else self.covariates.values
         return self.feature_map.features(self.table, covariates)
 
+    @cached_property
+    def gaps(self) -> list[tuple[slice, Gaps]]:
+        with torch.inference_mode(False):
+            return self.feature_map.gaps(self.table)
+
     @property
     def nbytes(self) -> int:
         of_covariates = self.covariates.nbytes if self.covariates else 0
@@ -101,7 +116,31 @@ class Batch:
         """``h(x)`` [N]: the part of the log-likelihood that no parameter touches."""
         return torch.from_numpy(self.feature_map.log_base(self.table)).to(self.feature_map.device)
 
-    def scores(self, coefficients: Tensor) -> Tensor:
+    def filled(self, coefficients: Tensor) -> list[Filled]:
+        """Each of the ``gaps`` under these coefficients [..., F]."""
+        if not self.gaps:
+            return []
+        flat = coefficients.flatten(end_dim=-2).double()
+        return [gaps.filled(flat[:, features]) for features, gaps in self.gaps]
+
+    def scores(self, coefficients: Tensor, filled: list[Filled] | None = None) -> Tensor:
+        """[..., F] to [..., N]: the product, with the gaps of joint blocks summed out."""
+        scores = self.product(coefficients)
+        filled = self.filled(coefficients) if filled is None else filled
+        for (_, gaps), own in zip(self.gaps, filled, strict=True):
+            added = own.scores.view(*scores.shape[:-1], -1).to(scores.dtype)
+            scores = scores.index_add(-1, gaps.rows, added)
+        return scores
+
+    def slopes_of_scores(self, coefficients: Tensor, slopes: Tensor) -> Tensor:
+        """[U, N]: how one component's scores move with U changes [U, F] of its coefficients."""
+        found = self.product(slopes)
+        for features, gaps in self.gaps:
+            added = slopes[:, features] @ gaps.mean_features(coefficients[features])
+            found.index_add_(1, gaps.rows, added)
+        return found
+
+    def product(self, coefficients: Tensor) -> Tensor:
         """The product with the features: [..., F] to [..., N]."""
         if self.feature_map.logit:
             coefficients = coefficients[..., : self.feature_map.n_features]
@@ -112,9 +151,21 @@ class Batch:
         )
         return product(coefficients.flatten(end_dim=-2)).view(*coefficients.shape[:-1], -1)
 
-    def sums(self, weights: Tensor) -> Tensor:
-        """The weighted sums of the features: [..., N] to [..., F]."""
-        return self.features.sums(weights.flatten(end_dim=-2)).view(*weights.shape[:-1], -1)
+    def sums(
+        self, weights: Tensor, filled: Sequence[Filled] = (), generator: Generator | None = None
+    ) -> Tensor:
+        """The weighted sums of the features: [..., N] to [..., F].
+
+        The gaps of a joint block count as ``filled``, or else as 0.
+        """
+        flat = weights.flatten(end_dim=-2)
+        sums, rng = self.features.sums(flat), None
+        if filled and generator is not None:
+            seed = torch.randint(2**62, (), generator=generator, device=generator.device)
+            rng = np.random.default_rng(int(seed))
+        for (features, gaps), own in zip(self.gaps, filled, strict=True) if filled else ():
+            sums[:, features] += own.sums(flat[:, gaps.rows].double(), rng)
+        return sums.view(*weights.shape[:-1], -1)
 
     def expectation(
         self, coefficients: Tensor, counts: Tensor, generator: Generator | None = None
@@ -123,13 +174,15 @@ class Batch:
 
         With a ``generator``, the statistics are those of one draw of the rows' components.
         """
-        membership, scores = self.feature_map.membership, self.scores(coefficients)
+        membership, filled = self.feature_map.membership, self.filled(coefficients)
+        scores = self.scores(coefficients, filled)
         if generator is None:
             assigned, log_evidence = membership.responsibilities(scores, counts)
         else:
             responsibilities, log_evidence = membership.responsibilities(scores)
             assigned = membership.drawn(responsibilities, counts, generator)
-        value, sums = (log_evidence * counts).sum((1, 2)), self.sums(assigned).double()
+        value = (log_evidence * counts).sum((1, 2))
+        sums = self.sums(assigned, filled, generator).double()
         if self.covariates is None:
             return Expectation(value, sums)
         means, variances = coefficients[..., self.feature_map.n_features :].tensor_split(2, -1)

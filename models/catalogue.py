@@ -6,16 +6,24 @@ from typing import Any
 import numpy as np
 import torch
 
+from mixzoo.data.blocks import column_ranges, is_sparse
 from mixzoo.data.errors import InputError, suggestion
 from mixzoo.data.patterns import Patterns
 from mixzoo.data.schema import Schema
-from mixzoo.data.table import Column, Table
+from mixzoo.data.table import Column, Covariance, Table
 from mixzoo.models.families.base import Family, Summary
 from mixzoo.models.families.bernoulli import Bernoulli
 from mixzoo.models.families.binomial import Binomial
 from mixzoo.models.families.categorical import Categorical
-from mixzoo.models.families.gaussian import Gaussian
-from mixzoo.models.families.lognormal import Lognormal
+from mixzoo.models.families.gaussian import Gaussian, TiedDiagonalGaussian
+from mixzoo.models.families.joint.correlated import (
+    CorrelatedGaussian,
+    CorrelatedLognormal,
+    TiedGaussian,
+    TiedLognormal,
+)
+from mixzoo.models.families.joint.multinomial import Multinomial
+from mixzoo.models.families.lognormal import Lognormal, TiedDiagonalLognormal
 from mixzoo.models.families.negative_binomial import NegativeBinomial
 from mixzoo.models.families.poisson import Poisson
 from mixzoo.models.families.zero_inflated_negative_binomial import ZeroInflatedNegativeBinomial
@@ -39,9 +47,16 @@ FAMILIES: Catalogue = {
         ZeroInflatedPoisson,
         ZeroInflatedNegativeBinomial,
         Binomial,
+        Multinomial,
         Gaussian,
         Lognormal,
     )
+}
+COVARIANCES: Mapping[Covariance, Sequence[type[Family]]] = {
+    "diag": (Gaussian, Lognormal),
+    "tied_diag": (TiedDiagonalGaussian, TiedDiagonalLognormal),
+    "tied": (TiedGaussian, TiedLognormal),
+    "full": (CorrelatedGaussian, CorrelatedLognormal),
 }
 MEMBERSHIPS: Mapping[str, type[Weights]] = {own.kind: own for own in (Weights, StickBreaking)}
 MAX_PARAMETERS = 20_000_000
@@ -61,6 +76,11 @@ def with_own(families: Iterable[Any]) -> Catalogue:
     return catalogue
 
 
+def with_covariance(catalogue: Catalogue, covariance: Covariance | None) -> Catalogue:
+    """The catalogue in which the continuous families have this covariance."""
+    return {**catalogue, **{family.name: family for family in COVARIANCES[covariance or "diag"]}}
+
+
 @torch.inference_mode(False)  # the caller's, if any, would bar these tensors from gradients
 def models_for(
     schema: Schema,
@@ -75,9 +95,16 @@ def models_for(
     keys = [Weights.name, Logit.name, *catalogue]
     for key in prior.keys() - set(keys):
         raise InputError(f"model.prior has no {key!r}; {suggestion(key, keys)}")
-    families, sample = [], patterns.sample(_SUMMARY_ROWS)
+    families, sample = [], next(iter(patterns))
+    if not any(map(is_sparse, sample.blocks)):  # or most columns would be all but empty in it
+        sample = patterns.sample(_SUMMARY_ROWS)
     for index, group in enumerate(schema.groups):
         family, names = catalogue[group[0].family], [column.name for column in group]
+        if family is Multinomial and len(group) == 1:
+            raise InputError(
+                f"the multinomial family shares a total among columns, and {names[0]!r} is its "
+                "only one; for a column of answers, use the categorical family"
+            )
         settings = prior.get(family.name, {})
         if not isinstance(settings, Mapping) or is_distribution(settings):
             raise InputError(f"model.prior.{family.name} takes its settings by name, as a mapping")
@@ -157,9 +184,7 @@ def _summary(
     if n_levels := len(group[0].levels):
         low, high = np.zeros(len(group)), np.full(len(group), n_levels - 1.0)
     else:
-        blocks = (part.blocks[index] for part in patterns)
-        ranges = [(np.fmin.reduce(block), np.fmax.reduce(block)) for block in blocks]
-        lows, highs = zip(*ranges, strict=True)
+        lows, highs = zip(*(column_ranges(part.blocks[index]) for part in patterns), strict=True)
         low, high = np.fmin.reduce(lows), np.fmax.reduce(highs)
     if np.isnan(low).any():
         raise InputError(

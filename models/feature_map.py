@@ -9,17 +9,20 @@ both go on past F with what the membership's normalizer takes and gives.
 import copy
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Literal
+from itertools import accumulate
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mixzoo.data.table import Block, Table, is_missing
+from mixzoo.data.blocks import Block, dense, has_gaps, is_missing, is_sparse
+from mixzoo.data.table import Table
 from mixzoo.models.families.base import Family
 from mixzoo.models.families.forms import FamilyForm, paired
-from mixzoo.models.kernel import Features, Matrix
+from mixzoo.models.gaps import Gaps
+from mixzoo.models.kernel import Features, Matrix, Shifted
 from mixzoo.models.membership.base import Membership
 from mixzoo.models.membership.logit import Logit
 from mixzoo.models.membership.normalizer import Expansion
@@ -35,7 +38,6 @@ class FeatureMap:
         self, membership: Membership, families: Sequence[Family], tables: Iterable[Table]
     ) -> None:
         self.families, self.device = families, membership.device
-        self.n_columns = sum(family.n_columns for family in families)
         self.family_forms = [
             family.form(self._values(table, index) for table in tables)
             for index, family in enumerate(families)
@@ -44,21 +46,29 @@ class FeatureMap:
         self.has_base = any(type(f).log_base is not FamilyForm.log_base for f in self.family_forms)
         self.has_base |= "exposures" in self._extras
         self._lay_out(membership)
+        # What a row costs, and how many values it holds, which is less if columns go together.
+        first = next(iter(tables), None)
+        widths = [family.n_columns for family in families]
+        costs = widths if first is None else row_widths(families, first)
+        self.row_width, self.n_values = sum(costs), sum(map(min, costs, widths))
+
+    def _block(self, table: Table, index: int) -> Block:
+        values = table.blocks[index]
+        return values if self.families[index].keeps_sparse else dense(values)
 
     def _values(self, table: Table, index: int) -> Block:
         """What a block's ``T(x)`` is taken of."""
-        family, values = self.families[index], table.blocks[index]
-        is_tabulated = not (family.has_closed_forms and isinstance(family, FamilyForm))
-        is_paired = family.has_exposure and is_tabulated
+        family, values = self.families[index], self._block(table, index)
+        is_paired = family.has_exposure and family.is_tabulated
         return paired(values, table.exposures[index]) if is_paired else values
 
     def _extra(self, index: int, tables: Iterable[Table]) -> Literal["gaps", "exposures"] | None:
         """What the further feature of each of a block's columns holds, if they need one."""
-        if self.family_forms[index].one_hot:
+        if self.family_forms[index].one_hot or self.families[index].is_joint:
             return None
         if self.families[index].has_exposure:
             return "exposures"
-        return "gaps" if any(is_missing(table.blocks[index]).any() for table in tables) else None
+        return "gaps" if any(has_gaps(table.blocks[index]) for table in tables) else None
 
     def _lay_out(self, membership: Membership) -> None:
         self.membership = membership
@@ -88,11 +98,10 @@ class FeatureMap:
     @property
     def n_tabulated(self) -> dict[Family, int]:
         """The number of distinct values in each block whose table may be long and slow."""
-        pairs = zip(self.families, self.family_forms, strict=True)
         return {
             family: form.n_features
-            for family, form in pairs
-            if not family.has_closed_forms or (family.has_exposure and form.one_hot)
+            for family, form in zip(self.families, self.family_forms, strict=True)
+            if not family.has_closed_forms or (family.has_exposure and family.is_tabulated)
         }
 
     def features(self, table: Table, covariates: Tensor | None = None) -> Features:
@@ -103,14 +112,23 @@ class FeatureMap:
             if extra == "gaps":
                 pieces.append(is_missing(table.blocks[index]))
             elif extra == "exposures":
-                pieces.append(table.exposures[index] * ~is_missing(table.blocks[index]))
+                pieces.append(_where_observed(table.exposures[index], self._block(table, index)))
         return Features(pieces, self.device)
+
+    def gaps(self, table: Table) -> list[tuple[slice, Gaps]]:
+        """Of each joint block that has any, with the place of its features."""
+        ends = list(accumulate(self._widths))
+        return [
+            (slice(*ends[2 * index : 2 * index + 2]), form.gaps(self._block(table, index)))
+            for index, form in enumerate(self.family_forms)
+            if self.families[index].is_joint and has_gaps(table.blocks[index])
+        ]
 
     def log_base(self, table: Table) -> NDArray[np.float64]:
         """``h(x)`` [N]"""
         total = np.zeros(len(table))
-        for index, (form, values) in enumerate(zip(self.family_forms, table.blocks, strict=True)):
-            exposure = table.exposures.get(index)
+        for index, form in enumerate(self.family_forms):
+            values, exposure = self._block(table, index), table.exposures.get(index)
             total += (
                 form.log_base(values) if exposure is None else form.log_base_under(values, exposure)
             )
@@ -180,3 +198,15 @@ class FeatureMap:
             found = form.maximize(own, None if previous is None else part.own(previous))
             parameters |= part.qualified(found)
         return parameters
+
+
+def row_widths(families: Sequence[Family], table: Table) -> list[int]:
+    """What a row of each block costs, in cells."""
+    return [family.row_width(own) for family, own in zip(families, table.blocks, strict=True)]
+
+
+def _where_observed(exposure: Block, values: Block) -> Matrix:
+    missing: Any = is_missing(values)
+    if not is_sparse(values):
+        return exposure * ~missing
+    return Shifted(missing.multiply(-exposure).tocsr(), np.ones(values.shape[1]), exposure[:, 0])

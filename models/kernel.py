@@ -6,7 +6,8 @@ Every likelihood, E-step, gradient and prediction in the zoo goes through :class
 import warnings
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from typing import Any, TypeAlias
+from itertools import accumulate, compress
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -14,28 +15,44 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-Matrix: TypeAlias = NDArray[Any] | scipy.sparse.csr_array
-"""Features [N, F]: numbers, or indicators as a boolean or a sparse array."""
+from mixzoo.data.blocks import is_sparse
+
+
+class Shifted(NamedTuple):
+    """The features ``scale[n] * base[f] + lists[n, f]``, for rows that are mostly alike."""
+
+    lists: Any  # a sparse array [N, F]
+    base: NDArray[Any]  # [F]
+    scale: NDArray[np.float64] | float = 1.0  # [N]
+
+
+Matrix: TypeAlias = NDArray[Any] | scipy.sparse.csr_array | Shifted
+"""Features [N, F]: numbers or, in a boolean array, indicators."""
 
 _SMALL = 1 << 15  # below this many cells, one dense product beats any cleverness
 _SPARSE = {"cpu": 0.55, "cuda": 0.03}  # the share of ones below which lists of them are quicker
 
 
 class Features:
-    """``[1, T(x)]`` for N rows: numbers are stored densely, and indicators as lists of ones."""
+    """``[1, T(x)]`` for N rows: dense arrays of numbers as they are, and the rest as lists."""
 
     def __init__(self, pieces: Sequence[Matrix], device: torch.device) -> None:
-        self.n_rows = pieces[0].shape[0]
-        pieces = [np.ones((self.n_rows, 1)), *pieces]
-        widths = [piece.shape[1] for piece in pieces]
+        arrays = [piece.lists if isinstance(piece, Shifted) else piece for piece in pieces]
+        self.n_rows = arrays[0].shape[0]
+        arrays.insert(0, np.ones((self.n_rows, 1)))
+        widths = [array.shape[1] for array in arrays]
         self.width = sum(widths)
-        listed = [self._worth_listing(piece, device) for piece in pieces]
-        dense = [piece for piece, sparse in zip(pieces, listed, strict=True) if not sparse]
+        self._shifts = [
+            _Shift(piece, first, device)
+            for piece, first in zip(pieces, accumulate(widths), strict=False)
+            if isinstance(piece, Shifted)
+        ]
+        listed = [self._worth_listing(array, device) for array in arrays]
+        dense = [array for array, sparse in zip(arrays, listed, strict=True) if not sparse]
         self._dense = _Dense(dense, device)
         self._sparse = None
         if any(listed):
-            sparse = [piece for piece, sparse in zip(pieces, listed, strict=True) if sparse]
-            self._sparse = _Indicators(sparse, device)
+            self._sparse = _Lists(list(compress(arrays, listed)), device)
             is_listed = np.repeat(listed, widths)
             order = np.argsort(is_listed, kind="stable")  # dense features first
             self._order, self._undo = (
@@ -43,32 +60,47 @@ class Features:
             )
             self._n_dense = int((~is_listed).sum())
 
-    def _worth_listing(self, piece: Matrix, device: torch.device) -> bool:
-        if piece.dtype != bool or self.n_rows * self.width < _SMALL or not piece.shape[1]:
+    def _worth_listing(self, piece: Any, device: torch.device) -> bool:
+        may_be_sparse = piece.dtype == bool or is_sparse(piece)
+        if not may_be_sparse or self.n_rows * self.width < _SMALL or not piece.shape[1]:
             return False
         ones = np.count_nonzero(piece) if isinstance(piece, np.ndarray) else piece.nnz
         return bool(ones < _SPARSE[device.type] * np.prod(piece.shape))
 
     def scores(self, coefficients: Tensor) -> Tensor:
         """[M, F] to [M, N], in the precision of the argument."""
+        scores = self._scores(coefficients)
+        for shift in self._shifts:
+            base, scale = shift.base.to(scores.dtype), shift.scale.to(scores.dtype)
+            scores.addr_(coefficients[:, shift.features] @ base, scale)
+        return scores
+
+    def sums(self, weights: Tensor) -> Tensor:
+        """[M, N] to [M, F], in the precision of the argument."""
+        sums = self._sums(weights)
+        for shift in self._shifts:
+            base, scale = shift.base.to(sums.dtype), shift.scale.to(sums.dtype)
+            sums[:, shift.features].addr_(weights @ scale, base)
+        return sums
+
+    def _scores(self, coefficients: Tensor) -> Tensor:
         if self._sparse is None:
             return coefficients @ self._dense.rows(coefficients.dtype)
         ordered = coefficients.index_select(1, self._order)
         dense, listed = ordered[:, : self._n_dense], ordered[:, self._n_dense :]
-        by_row = _product(self._sparse.by_row, listed.T.contiguous())  # [N, M]
+        by_row = self._sparse.by_row.times(listed.T.contiguous())  # [N, M]
         if self._n_dense == 1:
             return torch.add(by_row.T, dense, out=by_row.new_empty(by_row.shape[::-1]))
         return (dense @ self._dense.rows(dense.dtype)).add_(by_row.T)
 
-    def sums(self, weights: Tensor) -> Tensor:
-        """[M, N] to [M, F], in the precision of the argument."""
+    def _sums(self, weights: Tensor) -> Tensor:
         if self._sparse is None:
             return weights @ self._dense.rows(weights.dtype).T
         if self._n_dense == 1:
             dense = weights.sum(1, keepdim=True)
         else:
             dense = weights @ self._dense.rows(weights.dtype).T
-        listed = _product(self._sparse.by_feature, weights.T.contiguous()).T
+        listed = self._sparse.by_feature.times(weights.T.contiguous()).T
         return torch.cat([dense, listed], dim=1).index_select(1, self._undo)
 
     def differentiable_scores(self, coefficients: Tensor) -> Tensor:
@@ -78,7 +110,7 @@ class Features:
     @property
     def nbytes(self) -> int:
         """What this holds once both products have run in both precisions."""
-        listed = 0 if self._sparse is None else 13 * self._sparse.n_ones
+        listed = 0 if self._sparse is None else self._sparse.nbytes
         return listed + 12 * self._dense.size
 
 
@@ -94,6 +126,25 @@ def indicators(index: NDArray[Any], present: NDArray[np.bool_], width: int) -> M
     return scipy.sparse.csr_array((ones, columns, starts), shape=(n_rows, width))
 
 
+def interleaved(block: Any, *terms: NDArray[Any]) -> Matrix:
+    """The features of a block, from several numbers for each of its stored cells."""
+    cells, (n_rows, n_columns), width = np.stack(terms, axis=-1), block.shape, len(terms)
+    if not is_sparse(block):
+        return cells.reshape(n_rows, -1)
+    places = width * block.indices[:, None] + np.arange(width, dtype=np.int32)
+    lists = cells.ravel(), places.ravel(), width * block.indptr
+    return scipy.sparse.csr_array(lists, (n_rows, width * n_columns))
+
+
+class _Shift:
+    def __init__(self, piece: Shifted, first: int, device: torch.device) -> None:
+        self.features = slice(first, first + len(piece.base))
+        scale = np.broadcast_to(piece.scale, piece.lists.shape[0])
+        self.base, self.scale = (
+            torch.tensor(own, dtype=torch.float64, device=device) for own in (piece.base, scale)
+        )
+
+
 class _Scores(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, coefficients: Tensor, features: Features) -> Tensor:
@@ -106,7 +157,7 @@ class _Scores(torch.autograd.Function):
 
 
 class _Dense:
-    def __init__(self, pieces: Sequence[Matrix], device: torch.device) -> None:
+    def __init__(self, pieces: Sequence[Any], device: torch.device) -> None:
         arrays = [p if isinstance(p, np.ndarray) else p.toarray() for p in pieces]
         # Indicators cross to the device as bytes.
         parts = [torch.from_numpy(array).to(device).T for array in arrays]
@@ -124,30 +175,58 @@ class _Dense:
         return self._rows[dtype]
 
 
-class _Indicators:
-    def __init__(self, pieces: Sequence[Matrix], device: torch.device) -> None:
+class _Lists:
+    def __init__(self, pieces: Sequence[Any], device: torch.device) -> None:
         lists = [_list_ones(p) if isinstance(p, np.ndarray) else p for p in pieces]
         self._lists = lists[0] if len(lists) == 1 else scipy.sparse.hstack(lists, format="csr")
         self._device = device
-        self.n_ones = int(self._lists.nnz)
-        self.by_row = self._tensor(self._lists)  # [N, F]
+        self.nbytes = int(self._lists.nnz) * (13 if self._lists.dtype == bool else 20)
+        self.by_row = _SparseMatrix(self._lists, device)  # [N, F]
 
     @cached_property
-    def by_feature(self) -> Tensor:
+    def by_feature(self) -> "_SparseMatrix":
         """[F, N]. Prediction never needs it."""
-        return self._tensor(self._lists.T.tocsr())
+        return _SparseMatrix(self._lists.T.tocsr(), self._device)
 
-    def _tensor(self, lists: Any) -> Tensor:
-        starts, places = (
-            torch.from_numpy(index.astype(np.int32, copy=False)).to(self._device)
+
+class _SparseMatrix:
+    def __init__(self, lists: Any, device: torch.device) -> None:
+        self._starts, self._places = (
+            torch.from_numpy(index.astype(np.int32, copy=False)).to(device)
             for index in (lists.indptr, lists.indices)
         )
-        ones = _ones(1 << self.n_ones.bit_length(), self._device)[: self.n_ones]
+        self._are_ones, size = lists.dtype == bool, int(lists.nnz)
+        if self._are_ones:
+            values = _ones(1 << size.bit_length(), device)[:size]
+        else:
+            values = torch.from_numpy(lists.data).to(device)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
-            return torch.sparse_csr_tensor(
-                starts, places, ones, lists.shape, device=self._device, check_invariants=False
+            self._matrix = torch.sparse_csr_tensor(
+                self._starts,
+                self._places,
+                values,
+                lists.shape,
+                device=device,
+                check_invariants=False,
             )
+
+    def times(self, table: Tensor) -> Tensor:
+        if table.dtype == torch.float64:
+            return self._matrix @ table
+        # Two to three times as fast as the sparse product, but only in single precision.
+        return torch.nn.functional.embedding_bag(
+            self._places,
+            table,
+            self._starts,
+            mode="sum",
+            per_sample_weights=self._single_values,
+            include_last_offset=True,
+        )
+
+    @cached_property
+    def _single_values(self) -> Tensor | None:
+        return None if self._are_ones else self._matrix.values().float()
 
 
 @lru_cache(maxsize=2)
@@ -166,13 +245,3 @@ def _list_ones(indicators: np.ndarray[Any, Any]) -> scipy.sparse.csr_array:
     columns -= np.repeat(firsts[:-1].astype(np.int32), np.diff(starts))
     ones = np.ones(len(columns), dtype=bool)
     return scipy.sparse.csr_array((ones, columns, starts), shape=indicators.shape)
-
-
-def _product(lists: Tensor, table: Tensor) -> Tensor:
-    """For each list of ones, the sum of those rows of the table."""
-    if table.dtype == torch.float64:
-        return lists @ table
-    # Two to three times as fast as the sparse product, but only in single precision.
-    return torch.nn.functional.embedding_bag(
-        lists.col_indices(), table, lists.crow_indices(), mode="sum", include_last_offset=True
-    )

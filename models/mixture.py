@@ -16,7 +16,7 @@ from torch.distributions import Distribution, constraints
 from torch.distributions.constraints import Constraint
 
 from mixzoo.data.errors import InputError
-from mixzoo.data.table import CONTINUOUS, Table, code_type
+from mixzoo.data.table import Covariance, Table, code_type
 from mixzoo.models.batch import Batch
 from mixzoo.models.families.base import Family
 from mixzoo.models.feature_map import FeatureMap
@@ -60,9 +60,8 @@ class MixtureModel:
     def sample_parameters(self) -> Parameters:
         parameters = {}
         for part in self.parts:
-            shape = part.batch_shape(self.n_components)  # [K, D] for a family
             for name, prior in part.priors.items():
-                site = part.prefix + name
+                site, shape = part.prefix + name, part.shape_of(name, self.n_components)  # [K, D]
                 all_at_once = dist.Independent(prior.expand(shape), len(shape))
                 parameters[site] = pyro.sample(site, all_at_once)
         return parameters
@@ -104,8 +103,8 @@ class MixtureModel:
             return
         for index, family in enumerate(self.families):
             x, observed = batch.observations[index]
-            cells = given_component(family, parameters, z, batch.exposures.get(index))
-            yield self._site(family), _row_of(cells, observed), x
+            own = in_components(family, family.own(parameters), z)
+            yield self._site(family), family.rows(own, batch.exposures.get(index), observed), x
 
     def rows(self, batch: Batch | None, n_rows: int) -> pyro.plate:
         """The plate of rows, which the guide shares."""
@@ -123,8 +122,10 @@ class MixtureModel:
     ) -> None:
         blocks = []
         for index, family in enumerate(self.families):
-            cells = given_component(family, parameters, z, exposures.get(index))
-            blocks.append(pyro.sample(self._site(family), _row_of(cells)))
+            rows: Any = family.rows(
+                in_components(family, family.own(parameters), z), exposures.get(index)
+            )
+            blocks.append(pyro.sample(self._site(family), rows))
         if len(blocks) > 1:
             joined = torch.cat([block.double() for block in blocks], -1)
             pyro.deterministic("x", joined, event_dim=1)
@@ -186,30 +187,36 @@ class MixtureModel:
         if self.logit:  # which keeps the shares beside its own
             shapes[SHARES], supports[SHARES] = (self.n_components,), constraints.simplex
         for part in self.parts:
-            batch_shape = part.batch_shape(self.n_components)
             for name, prior in part.priors.items():
+                batch_shape = part.shape_of(name, self.n_components)
                 shapes[part.prefix + name] = (*batch_shape, *prior.event_shape)
                 supports[part.prefix + name] = part.supports[name]
-        return Space(shapes, supports, self.device)
+        shared = frozenset(part.prefix + name for part in self.parts for name in part.shared)
+        return Space(shapes, supports, self.device, shared)
 
     @cached_property
     def n_parameters(self) -> int:
         """How many of them are free."""
-        return self.membership.n_parameters + self.n_components * self._n_of_families
-
-    @property
-    def n_parameters_of_component(self) -> int:
-        """How many one more component would add."""
-        return self.membership.n_features + self._n_of_families
-
-    @property
-    def _n_of_families(self) -> int:
-        return sum(family.n_columns * family.unconstrained.width for family in self.families)
+        return self.membership.n_parameters + self._n_of_families(self.n_components)
 
     @cached_property
-    def has_density(self) -> bool:
-        """Whether some column is continuous."""
-        return any(family.kind_of_values() in CONTINUOUS for family in self.families)
+    def n_parameters_of_component(self) -> int:
+        """How many one more component would add."""
+        return self.membership.n_features + self._n_of_families(2) - self._n_of_families(1)
+
+    def _n_of_families(self, n_components: int) -> int:
+        return sum(family.n_parameters(n_components) for family in self.families)
+
+    @cached_property
+    def rows_fitted_exactly(self) -> int:
+        """The most rows on which a component's density could grow without end; 0 if it has none."""
+        return max(family.rows_fitted_exactly for family in self.families)
+
+    @property
+    def covariance(self) -> Covariance | None:
+        """Of the continuous columns, if there are any. A user's own family is always diagonal."""
+        named = [family.covariance for family in self.families if family.covariance]
+        return max(named, key=lambda own: own != "diag", default=None)
 
     def shares(self, parameters: Parameters) -> Tensor:
         """Each component's share of the rows [..., K]."""
@@ -260,21 +267,14 @@ class MixtureModel:
         return type(self)(families, self.n_components, membership, fast)
 
 
-def given_component(
-    family: Family, parameters: Parameters, z: Tensor, exposure: Tensor | None
-) -> Distribution:
-    """The distribution of cells [..., D] in the components ``z`` [...], as ``Bernoulli(p[z])``."""
+def in_components(family: Family, own: Parameters, z: Tensor) -> Parameters:
+    """A family's parameters in the components ``z`` [...], as ``p[z]``."""
     chosen = {}
-    for name, value in family.own(parameters).items():
-        rest = [slice(None)] * (1 + len(family.priors[name].event_shape))
-        chosen[name] = Vindex(value)[(..., z, *rest)]
-    return family.cells(chosen, exposure)
-
-
-def _row_of(cells: Distribution, observed: Tensor | bool = True) -> dist.Independent:
-    """Cells as one event. This works for torch's distributions too, which lack Pyro's methods."""
-    masked = cells if observed is True else dist.MaskedDistribution(cells, observed)
-    return dist.Independent(masked, 1)
+    for name, value in own.items():
+        rank = len(family.batch_shape(1)) + len(family.priors[name].event_shape)
+        index = torch.zeros_like(z) if name in family.shared else z
+        chosen[name] = Vindex(value)[(..., index, *[slice(None)] * (rank - 1))]
+    return chosen
 
 
 def _with_distinct_sites(families: Sequence[Family]) -> tuple[Family, ...]:
@@ -290,10 +290,16 @@ def _with_distinct_sites(families: Sequence[Family]) -> tuple[Family, ...]:
 
 
 def _check_shapes(family: Family, n_components: int) -> None:
-    wanted = family.batch_shape(n_components)
     for name, prior in family.priors.items():
+        wanted = family.shape_of(name, n_components)
+        if (
+            name in family.shared
+            and len(prior.batch_shape) == len(wanted)
+            and prior.batch_shape[0] > 1
+        ):
+            raise InputError(f"all components share {name!r}, so they can't differ in its prior")
         sizes = zip(prior.batch_shape[::-1], wanted[::-1], strict=False)
-        if len(prior.batch_shape) > 2 or any(own not in (1, size) for own, size in sizes):
+        if len(prior.batch_shape) > len(wanted) or any(own not in (1, size) for own, size in sizes):
             raise InputError(
                 f"the {family.name} prior of {name!r} has the shape {list(prior.batch_shape)}, "
                 f"which doesn't fit {n_components} components by {family.n_columns} columns; for "

@@ -4,6 +4,7 @@ Shapes use these letters throughout: S starts, K components, N rows, D columns, 
 F features, P parameters in all, and W unconstrained numbers for one component of one column.
 """
 
+import math
 from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -40,10 +41,30 @@ class Part(ABC):
     supports: dict[str, Constraint]  # where the likelihood lets each parameter lie
     prior_supports: dict[str, Constraint]  # where the prior does, which may be less
     prefix = ""  # of its Pyro sites
+    shared: ClassVar[tuple[str, ...]] = ()  # the parameters that all components have in common
 
     @abstractmethod
     def batch_shape(self, n_components: int) -> tuple[int, ...]:
         """The shape of the part's independent copies of its parameters."""
+
+    def shape_of(self, name: str, n_components: int) -> tuple[int, ...]:
+        """The same for one parameter."""
+        return self.batch_shape(1 if name in self.shared else n_components)
+
+    def summed(self, of_copies: Tensor) -> Tensor:
+        """[..., *batch shape] to [...]"""
+        rank = len(self.batch_shape(1))
+        return of_copies.flatten(-rank).sum(-1) if rank else of_copies
+
+    def numbering(self, n_components: int) -> Tensor:
+        """The place of each unconstrained number [*batch shape, W], or of its first copy."""
+        shape = *self.batch_shape(n_components), self.unconstrained.width
+        places = torch.arange(math.prod(shape), device=self.device).view(shape)
+        return self.unconstrained.join(self.tied(self.unconstrained.split(places), 0))
+
+    def tied(self, repeated: Parameters, axis: int) -> dict[str, Tensor]:
+        """With one copy of each shared parameter. ``axis`` is that of the components."""
+        return {n: x.narrow(axis, 0, 1) if n in self.shared else x for n, x in repeated.items()}
 
     def project(self, *args: Any, **parameters: Any) -> Parameters:
         """Restore what bounds alone don't, such as a sum of 1, after an accelerated step."""
@@ -53,13 +74,17 @@ class Part(ABC):
     @torch.inference_mode(False)
     def unconstrained(self) -> Unconstrained:
         """The parameters as unconstrained numbers, over all that the likelihood allows."""
-        return Unconstrained(self.priors, self.supports, self.device)
+        return self._unconstrained(self.supports)
 
     @cached_property
     @torch.inference_mode(False)
     def prior_unconstrained(self) -> Unconstrained:
         """The same over what the prior allows."""
-        return Unconstrained(self.priors, self.prior_supports, self.device)
+        return self._unconstrained(self.prior_supports)
+
+    def _unconstrained(self, supports: dict[str, Constraint]) -> Unconstrained:
+        axes = dict.fromkeys(self.shared, -len(self.batch_shape(1)))
+        return Unconstrained(self.priors, supports, self.device, axes)
 
     def own(self, parameters: Parameters) -> dict[str, Tensor]:
         """This part's share of a model's parameters, under their short names."""

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, ExpTransform, Transform, biject_to, constraints
@@ -32,11 +33,15 @@ def limits(support: Constraint) -> tuple[float | Tensor, float | Tensor]:
 
 @dataclass(frozen=True, eq=False)
 class Space:
-    """The names, shapes and supports of parameters. The first axis of each is the component."""
+    """The names, shapes and supports of parameters. The first axis of each is the component.
+
+    In those that all components have in common, the ``shared`` ones, its length is 1.
+    """
 
     shapes: Mapping[str, tuple[int, ...]]
     supports: Mapping[str, Constraint]
     device: torch.device
+    shared: frozenset[str] = frozenset()
 
     @cached_property
     def sizes(self) -> list[int]:
@@ -56,13 +61,23 @@ class Space:
     def first(self, most: int) -> "Space":
         """As many of the first parameters as hold at most this many numbers, and at least one."""
         names = [n for i, n in enumerate(self.shapes) if not i or sum(self.sizes[: i + 1]) <= most]
-        return Space({name: self.shapes[name] for name in names}, self.supports, self.device)
+        return replace(self, shapes={name: self.shapes[name] for name in names})
 
     def reorder(self, parameters: Parameters, order: Tensor) -> dict[str, Tensor]:
         """The parameters with their components in another order [K]."""
         return {
-            name: value.index_select(-len(self.shapes[name]), order)
-            for name, value in parameters.items()
+            name: own if name in self.shared else own.index_select(-len(self.shapes[name]), order)
+            for name, own in parameters.items()
+        }
+
+    def take(self, parameters: Parameters, index: Any) -> dict[str, Tensor]:
+        """Some components, out of any number. ``index`` is for the first axes."""
+        return {n: own if n in self.shared else own[index] for n, own in parameters.items()}
+
+    def joined(self, one: Parameters, other: Parameters) -> dict[str, Tensor]:
+        """The components of two starts. What they share is the first's."""
+        return {
+            n: own if n in self.shared else torch.cat([own, other[n]]) for n, own in one.items()
         }
 
     @cached_property
@@ -88,8 +103,16 @@ class Space:
             values, targets = self.unflatten(vector), self.unflatten(units)
             for name in self._unbounded:
                 largest = values[name].abs().amax(-len(self.shapes[name]), keepdim=True)
+                if name in self.covariances:
+                    sds = largest.diagonal(dim1=-2, dim2=-1).sqrt()
+                    largest = sds.unsqueeze(-1) * sds.unsqueeze(-2)
                 targets[name].copy_(largest + 1e-100)
         return units
+
+    @cached_property
+    def covariances(self) -> list[str]:
+        matrices = type(constraints.positive_definite)
+        return [name for name in self.shapes if isinstance(self.supports[name], matrices)]
 
     @cached_property
     def _unbounded(self) -> list[str]:
@@ -101,6 +124,7 @@ class Unconstrained:
     """Each copy of a part's parameters as W numbers that may take any value.
 
     They are logs of what is positive and logits of probabilities, by the given ``supports``.
+    A ``shared`` parameter is repeated for each component, whose axis it gives from the end.
     """
 
     def __init__(
@@ -108,8 +132,9 @@ class Unconstrained:
         priors: Mapping[str, Distribution],
         supports: Mapping[str, Constraint],
         device: torch.device,
+        shared: Mapping[str, int],
     ) -> None:
-        self.priors = priors
+        self.priors, self._shared = priors, shared
         self.links = {name: _link(supports[name]) for name in priors}
         self.shapes = {
             name: tuple(link.inverse_shape(priors[name].event_shape))
@@ -144,10 +169,11 @@ class Unconstrained:
         sized = zip(
             (pieces[name] for name in self.shapes), self.shapes.values(), self.sizes, strict=True
         )
-        return torch.cat(
-            [own.reshape(*own.shape[: own.dim() - len(shape)], size) for own, shape, size in sized],
-            -1,
-        )
+        flat = [own.reshape(*own.shape[: own.dim() - len(shape)], n) for own, shape, n in sized]
+        if self._shared:
+            lead = np.broadcast_shapes(*(own.shape[:-1] for own in flat))
+            flat = [own.expand(*lead, -1) for own in flat]
+        return torch.cat(flat, -1)
 
     def split(self, free: Tensor) -> dict[str, Tensor]:
         named = zip(self.shapes.items(), free.split(self.sizes, -1), strict=True)
@@ -157,12 +183,13 @@ class Unconstrained:
         return {name: self.links[name](piece) for name, piece in self.split(free).items()}
 
     def log_prior(self, free: Tensor) -> Tensor:
-        """The prior's log-density on this scale [...]."""
+        """The prior's log-density on this scale [...]. The copies divide a shared one's."""
         total = free.new_zeros(())
         for name, piece in self.split(free).items():
             value = self.links[name](piece)
-            total = total + self.priors[name].log_prob(value)
-            total = total + self.links[name].log_abs_det_jacobian(piece, value)
+            own = self.priors[name].log_prob(value)
+            own = own + self.links[name].log_abs_det_jacobian(piece, value)
+            total = total + (own / own.shape[self._shared[name]] if name in self._shared else own)
         return total
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pyro
 import pytest
 import torch
-from planted import CASES, planted, settings_of
+from planted import CASES, mixture, planted
 from pyro import poutine
 from pyro.infer import SVI, TraceEnum_ELBO
 from scipy import stats
@@ -97,11 +97,10 @@ def test_the_draws_reach_arviz_by_term():
 @climbers
 def test_any_family_takes_covariates(family, method):
     frame = planted(family, gaps=0.05)
-    settings = {"n_init": 2, "random_state": 0} | settings_of(family)
-    plain = Mixture(family, method="em", **settings).fit(frame)
+    plain = mixture(family, method="em", n_init=2).fit(frame)
     noise = np.random.default_rng(0).normal(size=len(frame))
     known = frame.assign(hint=plain.predict_proba(frame)[:, 1] + noise)
-    model = Mixture(family, method=method, covariates="hint", **settings).fit(known)
+    model = mixture(family, method=method, covariates="hint", n_init=2).fit(known)
     assert model.n_parameters_ == plain.n_parameters_ + 1
     assert model.coefficients_["lower"][1] > 0
     assert model.log_likelihood_ > plain.log_likelihood_ + 5

@@ -8,13 +8,24 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from planted import CASES, WEIGHTS, log_joint, log_likelihoods, mixed, planted, settings_of
+from planted import (
+    CASES,
+    CORRELATED,
+    WEIGHTS,
+    log_joint,
+    log_likelihoods,
+    mixed,
+    mixture,
+    planted,
+    settings_of,
+)
 from scipy import stats
 from scipy.special import softmax
 
-from mixzoo import FitWarning, InputError, Mixture
+from mixzoo import FitWarning, InputError
 from mixzoo.analysis.histogram import histogram
 from mixzoo.models import FAMILIES
+from mixzoo.models.catalogue import COVARIANCES
 
 families = pytest.mark.parametrize("family", CASES)
 methods = pytest.mark.parametrize("method", ["em", "svi"])
@@ -22,12 +33,14 @@ degenerate = pytest.mark.filterwarnings("ignore::mixzoo.FitWarning")
 
 
 def fitted(family, data, method, k=2, weights=None, **settings):
-    settings = {"n_init": 3, "random_state": 0} | settings_of(family) | settings
-    return Mixture(family, k, method=method, **settings).fit(data, sample_weight=weights)
+    model = mixture(family, k, method=method, **{"n_init": 3} | settings)
+    return model.fit(data, sample_weight=weights)
 
 
 def test_every_family_is_in_the_contract():
-    assert set(CASES) == set(FAMILIES)
+    settings = [settings_of(case) for case in CASES]
+    assert {own["family"] for own in settings} == set(FAMILIES)
+    assert {own.get("covariance") for own in settings} == {None, *COVARIANCES}
 
 
 @families
@@ -116,7 +129,7 @@ def test_edge_shapes(family, method, shape, monkeypatch):
     elif shape == "all constant":
         data = np.full((20, 2), CASES[family].constant)
     else:
-        data = np.tile(data[:24], 1500)[:, :3000]
+        data = np.tile(data[:24], 1500)[:, : 30 if family in CORRELATED.values() else 3000]
     model = fitted(family, data, method, k, n_init=1, max_steps=30)
     assert model.score_samples(data).sum() == pytest.approx(model.log_likelihood_, abs=1e-5)
     assert model.weights_.sum() == pytest.approx(1)
@@ -207,10 +220,12 @@ def test_too_few_zeros_leave_none_extra(family):
 @methods
 @degenerate
 @pytest.mark.parametrize("outlier", [999, 999_999])
-def test_outliers_do_not_merge_clusters(method, outlier):
+@pytest.mark.parametrize("covariance", ["diag", "tied_diag"])
+def test_outliers_do_not_merge_clusters(method, outlier, covariance):
     rng = np.random.default_rng(0)
     values = np.r_[rng.normal(0, 1, 100), rng.normal(6, 1, 100), [outlier] * 3]
-    model = fitted("gaussian", values, method, 3, n_init="auto", data_options={"valid": outlier})
+    settings = {"n_init": "auto", "covariance": covariance, "data_options": {"valid": outlier}}
+    model = fitted("gaussian", values, method, 3, **settings)
     means = model.parameters_at().estimate[1::3]
     np.testing.assert_allclose(sorted(means), [0, 6, outlier], atol=0.2)
     counts = np.r_[rng.poisson(2, 100), rng.poisson(10, 100), 10 * outlier]
@@ -257,10 +272,8 @@ def test_gaussians_far_from_zero_and_from_each_other(method):
 def test_no_tensor_is_made_without_a_device(family, settings):
     data = planted(family, 5000 if settings == {} else 200, gaps=0.1)
 
-    settings = settings | settings_of(family)
-
     def everything():
-        model = Mixture(family, n_init=2, random_state=0, device="cpu", **settings).fit(data)
+        model = mixture(family, n_init=2, device="cpu", **settings).fit(data)
         return model.predict(data), model.score(data), model.parameters_, model.sample(3)[1]
 
     with torch.device("meta"):

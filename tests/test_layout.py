@@ -26,7 +26,7 @@ def test_imports_go_one_way(folder):
 @pytest.mark.parametrize("folder", ["inference", "analysis"])
 def test_no_family_is_named(folder):
     names = "|".join(name.replace("_", ".?") for name in FAMILIES)
-    assert re.findall(rf"(?<!pd\.)\b(?:{names})\b", source(folder), re.IGNORECASE) == []
+    assert re.findall(rf"(?<!pd\.)(?<!torch\.)\b(?:{names})\b", source(folder), re.IGNORECASE) == []
 
 
 def test_no_private_name_of_pyro_is_used():

@@ -10,7 +10,7 @@ import pandas as pd
 import pyro.distributions as dist
 import pytest
 import torch
-from planted import CASES, WEIGHTS, log_likelihoods, mixed, planted, settings_of, two_clusters
+from planted import CASES, WEIGHTS, log_likelihoods, mixed, mixture, planted, two_clusters
 from scipy import stats
 from scipy.special import betaln, logsumexp, softmax
 from sklearn.exceptions import ConvergenceWarning
@@ -30,9 +30,7 @@ with warnings.catch_warnings():
 
 
 def sampled(family, data, k=2, weights=None, **settings):
-    model = Mixture(
-        family, k, method="mcmc", **{"random_state": 0} | settings_of(family) | settings
-    )
+    model = mixture(family, k, method="mcmc", **settings)
     with warnings.catch_warnings():
         if "n_steps" in settings:
             warnings.simplefilter("ignore", ConvergenceWarning)
@@ -161,7 +159,7 @@ def test_a_prior_on_the_weights_that_is_not_a_dirichlet():
 @pytest.mark.parametrize("family", CASES)
 def test_every_family_agrees_with_the_normal_approximation_on_many_rows(family):
     data = planted(family, 1500, gaps=0.1)
-    model, normal = sampled(family, data), Mixture(family, random_state=0, **settings_of(family))
+    model, normal = sampled(family, data), mixture(family)
     exact, normal = model.parameters_, normal.fit(data).parameters_
     assert model.converged_ and model.r_hat_ < 1.01 and model.ess_ >= 400
     assert (abs(exact.estimate - normal.estimate) < 0.5 * exact.sd).all()

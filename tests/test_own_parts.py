@@ -393,7 +393,8 @@ def test_any_membership_goes_with_any_families(method):
 
     template, data = Mixture("poisson", method=method, n_init=2, random_state=0), planted("poisson")
     settings = template.fit_settings()
-    schema, models, rows = template.prepare(template.training_source(data), [2], settings)
+    fitter = template.fitter(template.training_source(data), [2], settings)
+    schema, models, rows = fitter.schema, fitter.models, fitter.data
     model = MixtureModel(models[2].families, 2, Logits(2), fast=True)
     rows = type(rows)(model.feature_map(rows.patterns), rows.patterns)
     fit = fitting.fit(method, model, schema, rows, settings, Monitor(False))

@@ -8,7 +8,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
-from planted import CASES, mixed, planted, settings_of
+from planted import CASES, mixed, mixture, planted, settings_of
 from pyro import poutine
 from pyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, TraceEnum_ELBO, infer_discrete
 from pyro.infer.autoguide import AutoDelta, AutoNormal
@@ -34,13 +34,13 @@ def by_hand(family, model, trace, rows):
     """log w[k] + log p(row | k) [N, K] at the traced parameters, by SciPy."""
     scores = np.tile(trace.nodes["weights"]["value"].detach().log().numpy(), (len(rows), 1))
     for block, values in zip(model.families, rows.table.blocks, strict=True):
-        sites = [trace.nodes[block.prefix + name]["value"] for name in block.priors]
-        theta = torch.cat([own.reshape(*own.shape[:2], -1) for own in sites], -1).detach().numpy()
-        for k, d in np.ndindex(theta.shape[:2]):
-            cells = CASES[family].distribution(*theta[k, d])
-            log = (cells.logpdf if hasattr(cells, "pdf") else cells.logpmf)(values[:, d])
-            gap = values[:, d] == -1 if block.n_levels else np.isnan(values[:, d])
-            scores[:, k] += np.where(gap, 0, log)
+        own = {name: trace.nodes[block.prefix + name]["value"].detach() for name in block.priors}
+        levels = [range(block.n_levels)] * block.n_columns
+        names = np.array([label[0] for label in block.labels(levels)])
+        values = np.where(values == -1, np.nan, values) if block.n_levels else values
+        for k, numbers in enumerate(block.numbers(own).numpy()):
+            columns = [numbers[names == name] for name in block.columns]
+            scores[:, k] += CASES[family].log_rows(columns, values)
     return scores
 
 
@@ -52,7 +52,7 @@ def test_the_enumerated_elbo_is_a_sum_by_hand(family, n_rows, k, enumerated_in, 
     data = planted(family, n_rows, gaps=0.15 * (n_rows > 1))
     counts = np.arange(n_rows) + 2
     model, guide, rows = pyro_pair(
-        data.to_numpy(), family, 1, sample_weight=counts, **settings_of(family)
+        data.to_numpy(), n_components=1, sample_weight=counts, **settings_of(family)
     )
     model = MixtureModel(model.families, k, fast=fast)
     guide = MixtureGuide(model)
@@ -90,9 +90,8 @@ def density(model, at, *arguments):
 def test_the_kernel_equals_the_plain_model_in_density_and_gradients(family):
     data, family = mixed(60) if family == "mixed" else (planted(family, 60, gaps=0.1), family)
     counts = np.random.default_rng(0).integers(1, 4, len(data))
-    settings = {"n_init": 1, "n_steps": 1, "random_state": 0} | settings_of(family)
-    at = Mixture(family, 3, **settings).fit(data).result_.parameters
-    plain, _, rows = pyro_pair(data, family, 3, sample_weight=counts, **settings)
+    at = mixture(family, 3, n_init=1, n_steps=1).fit(data).result_.parameters
+    plain, _, rows = pyro_pair(data, n_components=3, sample_weight=counts, **settings_of(family))
     expected = density(plain, at, rows)
     torch.testing.assert_close(density(plain.to(fast=True), at, rows), expected)
     # Frequencies stand for copies of a row, each with its own z.
@@ -101,7 +100,7 @@ def test_the_kernel_equals_the_plain_model_in_density_and_gradients(family):
 
 
 @pytest.mark.filterwarnings("ignore::mixzoo.FitWarning")
-@pytest.mark.parametrize("family", ["bernoulli", "categorical", "poisson"])
+@pytest.mark.parametrize("family", ["bernoulli", "categorical", "poisson", "multinomial"])
 def test_the_model_at_the_top_of_a_file_is_the_one_that_runs(family):
     names = {"torch": torch, "pyro": pyro, "dist": dist}
     exec(textwrap.dedent(inspect.getmodule(FAMILIES[family]).__doc__.split("::")[1]), names)
@@ -219,9 +218,9 @@ def test_with_one_component_the_elbo_is_the_evidence():
 
 @pytest.mark.parametrize("family", CASES)
 def test_the_loss_meets_the_exact_elbo(family):
-    model = Mixture(family, n_init=1, random_state=0, **settings_of(family))
+    model = mixture(family, n_init=1)
     last = model.fit(planted(family)).history_.iloc[-1]
-    conjugate = family in ("bernoulli", "categorical", "poisson", "binomial")
+    conjugate = family in ("bernoulli", "categorical", "poisson", "binomial", "multinomial")
     assert -last.loss == pytest.approx(last.elbo, abs=0.01 if conjugate else 2)
 
 

@@ -40,9 +40,14 @@ def test_latent_classes(survey, name, k, best, size, bic, g2, x2):
         ("seizure", "poisson", {"columns": ["Seizures"], "exposure": "Hours"}, 3, -528.2307, 5),
         ("betablocker", "binomial", {"columns": ["Deaths"], "trials": "Total"}, 2, -193.3506, 3),
         ("betablocker", "binomial", {"columns": ["Deaths"], "trials": "Total"}, 3, -174.4105, 5),
+        ("bfi_response_counts", "multinomial", {}, 3, -30192.7533, 17),
+        ("faithful", "gaussian", {"covariance": "full"}, 2, -1130.2640, 11),
+        ("faithful", "gaussian", {"covariance": "tied"}, 2, -1140.1868, 8),
+        ("faithful", "gaussian", {"covariance": "diag"}, 2, -1147.8064, 9),
+        ("faithful", "gaussian", {"covariance": "tied_diag"}, 2, -1157.6800, 7),
     ],
 )
-def test_rates_trials_and_extra_zeros(shared, name, family, settings, k, best, size):
+def test_the_families_of_amounts(shared, name, family, settings, k, best, size):
     model = Mixture(family, k, method="em", random_state=0, **settings)
     model.fit(shared / "tables" / f"{name}.csv")
     assert (model.log_likelihood_, model.n_parameters_) == (pytest.approx(best, abs=1e-4), size)

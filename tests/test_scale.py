@@ -141,7 +141,7 @@ def break_at(monkeypatch, count, signal=KeyboardInterrupt):
     keep, calls = Checkpoint.keep, iter(range(count, -1, -1))
 
     def counted(*arguments):
-        if next(calls, None) == 0:
+        if arguments[0].path and next(calls, None) == 0:
             raise signal
         keep(*arguments)
 

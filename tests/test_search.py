@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from planted import CASES, planted, settings_of, two_clusters
+from planted import CASES, mixture, planted, two_clusters
 from scipy import stats
 from scipy.special import logsumexp, xlogy
 from sklearn.metrics import adjusted_rand_score
@@ -48,7 +48,7 @@ def objective(model):
 def test_small_clusters_are_found(family, method):
     x, _, truth = unequal(family, 16)
     from_truth = Mixture(family, 16, method=method, init=truth).fit(x)
-    found = Mixture(family, 16, method=method, random_state=0).fit(x)
+    found = Mixture(family, 16, method=method, covariance="diag", random_state=0).fit(x)
     assert objective(found) > objective(from_truth) - 1
 
 
@@ -168,10 +168,16 @@ def test_default_priors_follow_a_wide_table_and_are_flat_otherwise():
 
 @pytest.mark.parametrize("family", CASES)
 def test_auto_finds_two_clusters_of_any_family(family):
-    data, settings = planted(family), {"method": "em", "random_state": 0} | settings_of(family)
-    model, two = (Mixture(family, k, **settings).fit(data) for k in ("auto", 2))
+    model, two = (mixture(family, k, method="em").fit(planted(family)) for k in ("auto", 2))
     assert model.n_components_ == 2
     assert model.log_likelihood_ == pytest.approx(two.log_likelihood_, abs=1e-3)
+
+
+@pytest.mark.parametrize("covariance", ["tied", "tied_diag"])
+def test_auto_parts_clusters_in_a_row_that_share_their_spread(covariance):
+    centres = np.repeat(5.0 * np.arange(6), 100)[:, None] * [1, 0.5]
+    model = Mixture("gaussian", "auto", method="em", covariance=covariance, random_state=0)
+    assert model.fit(np.random.default_rng(0).normal(centres)).n_components_ == 6
 
 
 @pytest.mark.parametrize(("k", "method"), [(1, "svi"), (7, "mcmc"), (14, "svi")])

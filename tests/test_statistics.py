@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
-from planted import CASES, log_likelihoods, planted, settings_of
+from planted import CASES, log_likelihoods, mixture, planted
 from scipy import stats
 from scipy.special import entr, logsumexp
 from sklearn.metrics import adjusted_rand_score
@@ -16,23 +16,31 @@ from mixzoo.inference.execution.monitor import Monitor
 
 
 def em(family, data, k=2):
-    return Mixture(family, k, method="em", n_init=4, random_state=0, **settings_of(family)).fit(
-        data
-    )
+    return mixture(family, k, method="em", n_init=4).fit(data)
 
 
 @pytest.mark.parametrize("family", [name for name in CASES if name != "categorical"])
 def test_sds_are_those_of_a_numerical_hessian(family):
-    data = planted(family, 4000, gaps=0.1).iloc[:, : None if family == "bernoulli" else 2]
-    table = em(family, data).parameters_
-    free = table.drop(index=table.index[table.parameter == "weight"][-1])
-    values, gap = data.fillna(1).to_numpy(), data.isna().to_numpy()
+    data = planted(family, 4000, gaps=0.1)
+    data = data if family in ("bernoulli", "multinomial", "gaussian-full") else data.iloc[:, :2]
+    table, values = em(family, data).parameters_, data.to_numpy()
+    # The last of what adds up to 1 isn't free, and nor is a second copy of what is tied.
+    is_last = (table.column == data.columns[-1]) & (family == "multinomial")
+    is_last[len(table) // 2] = True
+    is_copy = table.duplicated(["column", "parameter", "level", "estimate"]).to_numpy()
+    free, names = table[~is_last & ~is_copy], table.column[: len(table) // 2]
 
     def log_likelihood(x):
-        parts = x[1:].reshape(2, data.shape[1], -1).transpose(0, 2, 1)
-        cells = [CASES[family].distribution(*part) for part in parts]
-        logs = [(c.logpdf if hasattr(c, "pdf") else c.logpmf)(values) for c in cells]
-        joint = np.where(gap, 0, logs).sum(axis=-1) + np.log([[x[0]], [1 - x[0]]])
+        numbers = np.zeros(len(table))
+        numbers[free.index] = x
+        numbers = np.where(is_copy, np.roll(numbers, len(names)), numbers).reshape(2, -1)
+        numbers[1, 0] = 1 - numbers[0, 0]
+        if family == "multinomial":
+            numbers[:, -1] = 1 - numbers[:, 1:].sum(axis=1)
+        joint = [
+            np.log(own[0]) + CASES[family].log_rows([own[names == n] for n in data], values)
+            for own in numbers
+        ]
         return logsumexp(joint, axis=0).sum()
 
     at, steps = free.estimate.to_numpy(), np.diag(free.sd / 10)
@@ -137,7 +145,8 @@ def test_batched_replicates_equal_separate_fits_and_keep_the_gaps():
     data = planted("bernoulli", gaps=0.2)
     model = em("bernoulli", data)
     settings, rng = model.fit_settings(), np.random.default_rng(0)
-    _, models, dataset = model.prepare(model.training_source(data), [2], settings)
+    fitter = model.fitter(model.training_source(data), [2], settings)
+    models, dataset = fitter.models, fitter.data
     resampler = Resampler(dataset, settings, 5, Monitor())
     replicates = list(resampler.replicates(model.result_, 3, rng))
     values, _ = resampler.refit(models[2], *shared_rows(models[2], replicates), rng)

@@ -1,7 +1,7 @@
 """Do the clusters mean the same in every group? Shared item parameters against separate ones."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,16 +13,18 @@ from torch import Tensor
 from mixzoo.analysis import thresholds
 from mixzoo.analysis.criteria import information_criteria
 from mixzoo.analysis.uncertainty.design_effect import design_criteria, design_effect
+from mixzoo.data.blocks import is_missing
 from mixzoo.data.covariates import Covariates
 from mixzoo.data.errors import InputError, listing
 from mixzoo.data.patterns import Patterns
-from mixzoo.data.table import COVARIATES, Table, is_missing
+from mixzoo.data.table import COVARIATES, Table
 from mixzoo.inference import fitting
 from mixzoo.inference.assignment import Scorer
 from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.result import Fit
 from mixzoo.inference.settings import Settings
+from mixzoo.models.families.base import Family
 from mixzoo.models.membership.basis import Basis
 from mixzoo.models.membership.logit import DEFAULT_SPREAD, Logit
 from mixzoo.models.mixture import MixtureModel
@@ -55,19 +57,22 @@ def with_invariance(fit: Fit, settings: Settings) -> Fit:
     settings = settings.model_copy(update=changed)
     shared = _shared_fit(fit, covariates, settings)
     plain = Scorer(shared.without_covariates)
-    separate, gains, n_groups = 0.0, [], np.zeros(len(fit.schema.columns))
+    separate, gains, asked = 0.0, [], []
     for patterns, weights in _groups(shared, settings.memory_mb << 20):
         data = Dataset(plain.model.feature_map(patterns), patterns, max_components=len(weights))
         start = plain.model.with_shares(plain.parameters, weights.to(plain.device))
         own = fitting.fit("em", plain.model, fit.schema, data, settings, Monitor(), [start])
         separate += own.log_likelihood
         gains.append(_gains(data, start))
-        n_groups += _are_asked(patterns)
+        asked.append(_are_asked(fit.model.families, patterns))
 
-    widths = [f.unconstrained.width for f in fit.model.families for _ in range(f.n_columns)]
-    df = fit.n_components * np.array(widths) * np.maximum(n_groups - 1, 0).astype(int)
+    names, widths = list[str](), list[int]()
+    for family in fit.model.families:
+        own_names = [f"the {family.name} columns"] if family.is_joint else family.columns
+        names += own_names
+        widths += [family.n_parameters(fit.n_components) // len(own_names)] * len(own_names)
+    df = np.array(widths) * np.maximum(np.sum(asked, axis=0) - 1, 0)
     statistic = 2 * torch.stack(gains).nan_to_num().sum(0).clamp(min=0).cpu().numpy()
-    names = [column.name for column in fit.schema.stored_columns]
     items = pd.DataFrame({"item": names, "statistic": statistic, "df": df})
     items = items.iloc[np.argsort(-statistic / df.clip(min=1), kind="stable")]
     table = _comparison(shared, separate, int(df.sum()))
@@ -129,11 +134,13 @@ def _groups(shared: Fit, memory: int) -> Iterator[tuple[Patterns, Tensor]]:
         yield Patterns(rows_of(level), memory), weights
 
 
-def _are_asked(patterns: Patterns) -> np.ndarray:
-    """Which items [D] have any answer."""
-    seen = [np.hstack([~is_missing(block).all(0) for block in part.blocks]) for part in patterns]
-    asked: np.ndarray = np.any(seen, axis=0)
-    return asked
+def _are_asked(families: Sequence[Family], patterns: Patterns) -> np.ndarray:
+    """Which items have any answer. A joint block is one item."""
+    asked = []
+    for index, family in enumerate(families):
+        seen = np.any([is_missing(own.blocks[index]).sum(0) < len(own) for own in patterns], axis=0)
+        asked.append(seen.any() if family.is_joint else seen)
+    return np.hstack(asked)
 
 
 def _gains(data: Dataset, shared: Parameters) -> Tensor:
@@ -153,7 +160,7 @@ def _gains(data: Dataset, shared: Parameters) -> Tensor:
         form.expected_log_likelihood(after, sums) - form.expected_log_likelihood(before, sums)
         for form, sums, after, before in list(by_family)[1:]
     ]
-    return torch.cat(gains, -1).sum(0)
+    return torch.cat([own.reshape(len(own), -1) for own in gains], 1).sum(0)
 
 
 def _comparison(shared: Fit, separate: float, df: int) -> pd.DataFrame:

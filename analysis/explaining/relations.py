@@ -24,12 +24,13 @@ from mixzoo.analysis.explaining.third_step import Variable
 from mixzoo.analysis.uncertainty import wald
 from mixzoo.analysis.uncertainty.sandwich import design_covariances, where_measured
 from mixzoo.analysis.uncertainty.wald import Array
+from mixzoo.data.blocks import is_missing
 from mixzoo.data.design import Design
 from mixzoo.data.detect.plan import Related
 from mixzoo.data.errors import InputError
 from mixzoo.data.patterns import MEMORY, Patterns
 from mixzoo.data.source import Source
-from mixzoo.data.table import COVARIATES, DESIGN, OUTCOMES, Table, is_missing
+from mixzoo.data.table import COVARIATES, DESIGN, OUTCOMES, Table
 from mixzoo.inference.execution.runtime import isolated
 from mixzoo.inference.result import Fit
 from mixzoo.inference.settings import Correction
@@ -105,7 +106,9 @@ def relate_fit(
 
 def _unless_blank(table: Table) -> Table:
     """A row without any item says nothing of a cluster, so its other columns count as missing."""
-    blank = np.all([is_missing(block).all(1) for block in table.blocks], axis=0)[:, None]
+    blank = np.all([is_missing(own).sum(1) == own.shape[1] for own in table.blocks], axis=0)[
+        :, None
+    ]
     own = {k: v if k == DESIGN else np.where(blank, np.nan, v) for k, v in table.inputs.items()}
     return table.with_inputs(own)
 

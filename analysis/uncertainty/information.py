@@ -3,9 +3,11 @@
 It is what the rows would tell if their clusters were known, less what is lost by not knowing them.
 The matrix is held as [K, C + U, K, C + U], for components with U unconstrained numbers each. The
 first C places of each component are the membership's: a log-share, or a logit's coefficients.
+A shared parameter has a place in every component, and those are tied together at the end.
 """
 
 import math
+from itertools import product
 from typing import NamedTuple
 
 import torch
@@ -25,7 +27,7 @@ from mixzoo.models.feature_map import FeatureMap
 from mixzoo.models.membership.base import SHARES
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.part import KernelForm, Natural, Part, Statistics
-from mixzoo.models.spaces import Parameters, Unconstrained, stacked
+from mixzoo.models.spaces import Parameters, Unconstrained
 
 _SCORES, _FEWEST_ROWS = 1 << 21, 4096  # at a time
 _PICKING = 250
@@ -34,7 +36,7 @@ _PICKING = 250
 class _Derivatives(NamedTuple):
     """Of one part, by its unconstrained numbers. Each Jacobian has W as its first dimension."""
 
-    hessian: Tensor  # [*batch shape, W, W], of the log-posterior if the clusters were known
+    hessian: Tensor  # [W, W] or a family's [K, D, W, W], if the clusters were known
     natural: Natural
     parameters: Parameters
 
@@ -50,7 +52,8 @@ class Information:
     def __init__(self, model: MixtureModel, data: Dataset, mode: Parameters, power: float) -> None:
         self.model, self.data, self.mode, self.power = model, data, mode, power
         feature_map, size = data.feature_map, model.n_components
-        expected = data.e_step(feature_map.coefficients(stacked(mode)))
+        self._coefficients = feature_map.coefficients(mode)
+        expected = data.e_step(self._coefficients[None])
         statistics = feature_map.by_part(expected.statistics[0])
         self._statistics_of_z, forms = statistics[0], [model.membership, *feature_map.family_forms]
         self._of_z, *self._of_cells = (
@@ -67,7 +70,9 @@ class Information:
         self._slopes = [
             _slopes(feature_map, self._of_cells, self._places, width, k) for k in range(size)
         ]
-        self.covariance = self._inverted(_lost_information(data, mode, self._slopes).neg_())
+        lost = _lost_information(data, mode, self._slopes)
+        _add_lost_in_gaps(lost, data, mode, self._slopes)
+        self.covariance = self._inverted(lost.neg_())
 
     def _inverted(self, information: Tensor) -> Tensor:
         """From what is lost, with a minus sign."""
@@ -84,17 +89,29 @@ class Information:
         flat[:, z] = flat[:, z] @ by_own.T
         flat[z[:n_own, None], z[:n_own]] -= self._of_z.hessian
         flat[z[n_own:], z[n_own:]] = 1.0
-        covariance = inverse(flat).contiguous()
+        covariance = self._tied_inverse(flat, width).contiguous()
         covariance[z] = by_own.T @ covariance[z]
         covariance[:, z] = covariance[:, z] @ by_own
         return covariance.view_as(information)
+
+    def _tied_inverse(self, flat: Tensor, width: int) -> Tensor:
+        if not self.model.space.shared:
+            return inverse(flat)
+        places = torch.arange(len(flat), device=flat.device).view(-1, width)
+        for family, at in zip(self.model.families, self._places, strict=True):
+            own = places[:, at]  # [K, D, W]
+            places[:, at] = own.flatten()[family.numbering(len(places))].view_as(own)
+        free, places = places.flatten().unique(return_inverse=True)
+        tied = flat.new_zeros(len(free), len(flat)).index_add_(0, places, flat)
+        tied = flat.new_zeros(len(free), len(free)).index_add_(1, places, tied)
+        return inverse(tied)[places[:, None], places]
 
     def batch(self, table: Table) -> Batch:
         return Batch(self.data.feature_map, table)
 
     def complete_scores(self, batch: Batch) -> Tensor:
         """[K, C + U, n]: a row's score if it were in each component, less a logit's normalizer."""
-        return torch.stack([batch.scores(slope) for slope in self._slopes])
+        return torch.stack(list(map(batch.slopes_of_scores, self._coefficients, self._slopes)))
 
     def scores(self, batch: Batch) -> Tensor:
         """The same, averaged over the row's component."""
@@ -164,8 +181,13 @@ class Information:
         variances = {SHARES: of_shares}
         for family, own, at in zip(self.model.families, self._of_cells, self._places, strict=True):
             block = covariance[k, at[..., None], k, at[:, None]]  # [K, D, W, W]
-            for name, slope in family.qualified(own.parameters).items():
-                variances[name] = torch.einsum("wkd...,kdwv,vkd...->kd...", slope, block, slope)
+            of_family = {}
+            for name, slope in own.parameters.items():
+                n_numbers = math.prod(slope.shape[1:]) // block.shape[:2].numel()
+                by_copy = slope.reshape(len(slope), *block.shape[:2], n_numbers)
+                variance = (torch.einsum("wkdp,kdwv->vkdp", by_copy, block) * by_copy).sum(0)
+                of_family[name] = variance.reshape(slope.shape[1:])
+            variances |= family.qualified(family.tied(of_family, 0))
         sds = {name: variance.clamp(min=0).sqrt() for name, variance in variances.items()}
         return Spread(sds, self._of_membership(covariance))
 
@@ -193,6 +215,8 @@ def _derivatives(
         # autograd sees none. The squared scores measure the same information.
         squares = form.total(statistics.sums * of_eta**2).movedim(0, -1)  # [K, D, W]
         hessian = hessian - torch.diag_embed(squares * _has_no_curvature(fit, own, unconstrained))
+    if isinstance(part, Family) and part.is_joint:  # whose block counts as one column
+        hessian = hessian[:, None]
     jacobians = {name: newton.jacobian(value, free) for name, value in own.items()}
     return _Derivatives(hessian, Natural(of_eta, of_normalizer), jacobians)
 
@@ -238,6 +262,7 @@ def _lost_information(data: Dataset, mode: Parameters, slopes: list[Tensor]) -> 
     size, width = len(slopes), len(slopes[0])
     picking_cost = 1 + _PICKING / width  # of a row and its product, against the product alone
     lost = slopes[0].new_zeros(size, width, size, width)
+    coefficients = data.feature_map.coefficients(mode)
     for chunk in data:
         responsibilities = chunk.responsibilities(mode).values
         unsure = (responsibilities.amax(0) < 1 - thresholds.CERTAIN).nonzero()[:, 0]
@@ -245,7 +270,7 @@ def _lost_information(data: Dataset, mode: Parameters, slopes: list[Tensor]) -> 
             unsure.split(max(_FEWEST_ROWS, _SCORES // (size * width))) if len(unsure) else ()
         ):
             batch = Batch(chunk.feature_map, chunk.table[places.cpu().numpy()])
-            scores = [batch.scores(slope) for slope in slopes]  # each [C + U, n]
+            scores = list(map(batch.slopes_of_scores, coefficients, slopes))  # each [C + U, n]
             r = responsibilities[:, places]
             for k in range(size):
                 for j in range(k + 1):
@@ -258,6 +283,19 @@ def _lost_information(data: Dataset, mode: Parameters, slopes: list[Tensor]) -> 
                     if j < k:
                         lost[j, :, k] += block.T
     return lost
+
+
+def _add_lost_in_gaps(lost: Tensor, data: Dataset, mode: Parameters, slopes: list[Tensor]) -> None:
+    """Add the variance of each row's score over what the gaps of a joint block could hold."""
+    coefficients = data.feature_map.coefficients(mode)
+    if not any(chunk.gaps for chunk in data):
+        return
+    for table in data.patterns.chunks(max(1, _SCORES // coefficients.shape[1])):
+        batch = Batch(data.feature_map, table)
+        weights = batch.responsibilities(mode, batch.counts).values
+        for (features, gaps), (k, slope) in product(batch.gaps, enumerate(slopes)):
+            variance = gaps.variance(coefficients[k, features], weights[k, gaps.rows])
+            lost[k, :, k] += slope[:, features] @ variance @ slope[:, features].T
 
 
 def inverse(information: Tensor) -> Tensor:

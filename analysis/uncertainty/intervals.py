@@ -14,6 +14,7 @@ from mixzoo.analysis import thresholds
 from mixzoo.analysis.health import FitWarning
 from mixzoo.analysis.uncertainty.normal_intervals import (
     information_of,
+    n_places,
     normal_intervals,
     refuse_if_too_large,
 )
@@ -30,10 +31,9 @@ from mixzoo.models.spaces import Parameters, stacked
 
 def is_routine(fit: Fit) -> bool:
     """Whether the normal approximation takes no more than a few seconds. Sampling has a limit."""
-    work = fit.training_data().n_patterns * max(fit.n_parameters, 100) ** 2
+    work = fit.training_data().n_patterns * max(n_places(fit), 100) ** 2
     return fit.intervals is not None or (
-        fit.n_parameters <= thresholds.ROUTINE_PARAMETERS
-        and work <= thresholds.ROUTINE_INTERVAL_WORK
+        n_places(fit) <= thresholds.ROUTINE_PARAMETERS and work <= thresholds.ROUTINE_INTERVAL_WORK
     )
 
 

@@ -30,6 +30,7 @@ from mixzoo.inference.assignment import Scorer
 from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.runtime import isolated
 from mixzoo.inference.result import Fit
+from mixzoo.models.matrices import diagonal
 from mixzoo.models.membership.base import SHARES
 from mixzoo.models.spaces import Parameters, limits, stacked, unstacked
 
@@ -37,11 +38,17 @@ _ROWS = 1e-3, 1e15  # that a beta may stand for
 _LEAST_COUNT = 0.05  # with less, a central interval would shrink onto the bound
 
 
+def n_places(fit: Fit) -> int:
+    """The parameters, with those that are shared counted for each component."""
+    of_cells = sum(family.n_parameters(1) for family in fit.model.families)
+    return fit.model.membership.n_parameters + fit.n_components * of_cells
+
+
 def refuse_if_too_large(fit: Fit) -> None:
-    if fit.n_parameters > thresholds.MOST_PARAMETERS:
+    if (size := n_places(fit)) > thresholds.MOST_PARAMETERS:
         raise InputError(
             f"intervals are limited to {thresholds.MOST_PARAMETERS:,} parameters, "
-            f"and the model has {fit.n_parameters:,}"
+            f"and the model has {size:,}"
         )
 
 
@@ -81,6 +88,9 @@ def normal_intervals(fit: Fit, information: Information) -> tuple[Parameters, bo
         sd = sd.maximum(least * on_a_bound)
         bounds = float(low), float(high)
         intervals[name] = _interval(estimate[name], mode, sd, bounds, priors.get(name), tail)
+        if name in fit.model.space.covariances:  # whose variances are positive
+            variances = diagonal(estimate[name]), diagonal(mode), diagonal(sd)
+            diagonal(intervals[name]).copy_(_interval(*variances, (0, math.inf), None, tail))
     # EM can go where the prior can't, and the posterior then says nothing about its estimates.
     if any(((estimate[n] < low) | (estimate[n] > high)).any() for n, (low, high) in ends.items()):
         return {name: torch.full_like(own, math.nan) for name, own in intervals.items()}, False

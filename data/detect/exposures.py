@@ -15,7 +15,7 @@ from mixzoo.data.sheet import Sheet, Weighted
 from mixzoo.data.spelling import UNIT
 from mixzoo.data.table import Column, Exposure
 
-BINOMIAL = "binomial"
+BINOMIAL, MULTINOMIAL = "binomial", "multinomial"
 Given = str | int  # a column, or the number of trials in every row
 
 
@@ -70,7 +70,9 @@ class ExposureRequests:
         """``of_counts`` are the families that the user named for items that hold counts."""
         rest = {name: family for name, family in of_counts.items() if name not in self}
         self.trials.give_to(name for name, family in rest.items() if family == BINOMIAL)
-        self.exposure.give_to(name for name, family in rest.items() if family != BINOMIAL)
+        self.exposure.give_to(
+            name for name, family in rest.items() if family not in (BINOMIAL, MULTINOMIAL)
+        )
 
     def settle_by_values(self, unnamed: Iterable[ColumnSummary]) -> None:
         """A key that is still open goes to the one item that could be a count."""
@@ -124,6 +126,8 @@ class ExposureRequests:
                     "number, or to the column that holds it"
                 )
             return None
+        if column.family == MULTINOMIAL:
+            raise InputError(f"{name!r} is multinomial, and has its row's total for an exposure")
         if column.kind != "count" or is_binomial != (name in self.trials.of):
             raise InputError(
                 f"{name!r} is {column.family}; data.trials is for the binomial family, and "

@@ -19,6 +19,7 @@ KINDS: dict[str, Kind] = {
     "zero_inflated_poisson": "count",
     "zero_inflated_negative_binomial": "count",
     "binomial": "count",
+    "multinomial": "count",
     "gaussian": "real",
     "lognormal": "positive",
 }

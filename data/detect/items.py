@@ -8,6 +8,7 @@ from mixzoo.data.detect import levels, ticks
 from mixzoo.data.detect.families import Choice, choose_family
 from mixzoo.data.detect.plan import Entry
 from mixzoo.data.detect.scales import scale_order
+from mixzoo.data.detect.shapes import plausible_families
 from mixzoo.data.detect.summary import MAX_LEVELS, ColumnSummary
 from mixzoo.data.errors import InputError, Note
 from mixzoo.data.table import Column, Kind
@@ -49,7 +50,10 @@ class ItemMaker:
             if summary.matching("%").any():
                 self._note("Read percentages as fractions, so that 45% is 0.45")
         why = choice.why + ", in order" * column.ordered
-        return Entry(summary.name, "item", why, self.summary.n_missing, (column,))
+        entry = Entry(summary.name, "item", why, self.summary.n_missing, (column,))
+        if self.family is not None:
+            return entry
+        return replace(entry, plausible=plausible_families(summary, choice.family))
 
     def tick_box(self, guessed: bool) -> Entry:
         if guessed:

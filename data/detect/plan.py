@@ -1,14 +1,15 @@
 """How a data set will be read: each column's role and family, with the reason for it."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
 from mixzoo.data.covariates import Covariates
 from mixzoo.data.errors import Note, merged
 from mixzoo.data.schema import Schema
-from mixzoo.data.table import Column
+from mixzoo.data.table import Column, Kind
 
 Role = Literal[
     "item",
@@ -27,6 +28,16 @@ Role = Literal[
 ]
 
 
+class Plausible(NamedTuple):
+    """The families among which the data may decide, for an item that has no named one."""
+
+    families: tuple[str, ...] = ()
+    is_skewed: bool = False
+
+
+SETTLED = Plausible()
+
+
 @dataclass(frozen=True)
 class Entry:
     """One column of the input."""
@@ -35,9 +46,10 @@ class Entry:
     role: Role
     why: str
     n_missing: int | None = None  # None for a column that was not read
-    columns: tuple[Column, ...] = ()  # what is modelled: one, or one for each option
+    columns: tuple[Column, ...] = ()  # what is modelled: one, or one for each option or item
     question: str = ""
     read_as: Column | None = None  # a covariate, a group, an outcome or an exposure
+    plausible: Plausible = SETTLED
 
     @property
     def family(self) -> str | None:
@@ -81,6 +93,28 @@ class Plan:
     def notes(self) -> list[str]:
         """What was left out or guessed, a line for each kind of thing."""
         return merged(self.remarks, width=10_000)
+
+    @property
+    def plausible(self) -> dict[str, Plausible]:
+        """For each column whose family is open."""
+        entries = (entry for entry in self.entries if entry.plausible.families)
+        return {column.name: entry.plausible for entry in entries for column in entry.columns}
+
+    def with_families(
+        self, families: Mapping[str, str], kinds: Mapping[str, Kind], why: str
+    ) -> "Plan":
+        """In which these columns have these families for good."""
+        schema = self.schema.with_families(families, kinds)
+        columns = {column.name: column for column in schema.columns}
+
+        def settled(entry: Entry) -> Entry:
+            if not (entry.columns and entry.columns[0].name in families):
+                return entry
+            own = tuple(columns[column.name] for column in entry.columns)
+            reason = f"{why}; {own[0].exposure}" if own[0].exposure else why
+            return replace(entry, why=reason, columns=own, plausible=SETTLED)
+
+        return replace(self, schema=schema, entries=tuple(map(settled, self.entries)))
 
     @property
     def records(self) -> list[dict[str, Any]]:

@@ -47,6 +47,7 @@ class Planner:
         rest = [name for name in rest if name not in entries]
         summaries = self._summaries(rest, also=skipped)
         entries |= self._settled_by_values([summaries[name] for name in rest])
+        self.n_rows = self.n_rows or self._count_rows()
         for name in skipped:
             entries[name] = replace(entries[name], n_missing=summaries[name].n_missing)
         for name in self.first.declarations.keys() & entries.keys():
@@ -128,6 +129,9 @@ class Planner:
                 extra = (name for name in sheet.names if not self.first.has(name))
                 self.notes += [Note(what, f"{name!r} of {sheet.source}") for name in extra]
             yield sheet, frequency
+
+    def _count_rows(self) -> int:
+        return sum(int(len(sheet) if own is None else own.sum()) for sheet, own in self.sheets)
 
     def _zeros_and_ones(self, names: list[str]) -> dict[str, Entry]:
         """Images and their like leave nothing to guess."""

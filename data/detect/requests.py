@@ -44,7 +44,10 @@ class Requests:
             families = {first.find(str(name)): chosen for name, chosen in family.items()}
         else:
             families = dict.fromkeys(self.candidates, family) if family else {}
-        for chosen in set(families.values()) - {"auto", *kinds}:
+        for chosen in ({family} if isinstance(family, str) else {*families.values()}) - {
+            "auto",
+            *kinds,
+        }:
             raise InputError(
                 f"unknown family {chosen!r}; {suggestion(str(chosen), kinds)} (for one of your "
                 "own, pass its class, or its file in --families)"

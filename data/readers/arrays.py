@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
 
 from mixzoo.data.detect.header import column_names
 from mixzoo.data.errors import InputError
@@ -63,6 +62,8 @@ def _usable(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def _as_array(data: Any, options: DataOptions) -> np.ndarray[Any, Any]:
+    if hasattr(data, "toarray"):  # a sparse vector
+        data = data.toarray()
     if hasattr(data, "detach"):
         data = data.detach().to_dense().cpu()
         # NumPy has no bfloat16 and no 8-bit floats.
@@ -83,13 +84,6 @@ def _as_array(data: Any, options: DataOptions) -> np.ndarray[Any, Any]:
         missing = array != array
         array = np.where(missing, np.nan, above) if missing.any() else above.view(np.uint8)
     return array.reshape(len(array), int(np.prod(array.shape[1:])))
-
-
-def sparse_sheets(matrix: Any, options: DataOptions) -> Iterator[Sheet]:
-    rows = scipy.sparse.csr_array(matrix)
-    step = rows_per_sheet(rows.shape[1])
-    for start in range(0, max(rows.shape[0], 1), step):
-        yield sheet_of(rows[start : start + step].toarray(), options, first_row=start)
 
 
 def open_npy(file: File) -> np.ndarray[Any, Any]:

@@ -51,7 +51,8 @@ def _read(
     quoted = content.find(b'"') >= 0
     # pandas reads "1.234" as a decimal and "007" as 7, which is not always what they mean.
     dots_in_doubt = (options.decimal or sheet.usual_decimal) == "," and content.find(b".") >= 0
-    as_text = names if dots_in_doubt else [name for name in (options.id, options.label) if name]
+    keys = options.id, options.label, options.long and options.long.item
+    as_text = names if dots_in_doubt else [name for name in keys if name]
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
             frame = pd.read_csv(

@@ -241,7 +241,11 @@ def _jump(
         grows = (second > growth * first) & (first > growth * origin) & (origin > FLOOR)
         grows &= (lower == 0) & (upper == 1)
         jump = jump.where(~grows, jump.clamp(min=lift))
-    return space.flatten(algorithm.project(space.unflatten(jump))), length
+    landed, before = space.unflatten(jump), space.unflatten(second)
+    for name in space.covariances:
+        narrowed = torch.linalg.cholesky_ex(landed[name] - (1 - most) * before[name]).info.bool()
+        landed[name] = before[name].where(narrowed[..., None, None], landed[name])
+    return space.flatten(algorithm.project(landed)), length
 
 
 def _history_of(

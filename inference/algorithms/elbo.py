@@ -13,6 +13,7 @@ from mixzoo.guides.mean_field import MeanField
 from mixzoo.inference.execution.workers import Workers
 from mixzoo.models.batch import Batch
 from mixzoo.models.part import Natural
+from mixzoo.models.spaces import Parameters
 
 
 class ChunkedELBO(TraceEnum_ELBO):
@@ -50,12 +51,17 @@ class ChunkedELBO(TraceEnum_ELBO):
             sites.coefficients.retain_grad()
             part.backward()
             assert sites.coefficients.grad is not None
+            loss += part.detach()
+            scale = (batch.population or len(batch)) / size
+            if batch.gaps:
+                of_batch, of_gaps_too = self._with_gaps(batch)
+                statistics += scale * of_batch
+                entropy += scale * of_gaps_too
+                continue
             statistics[:, :n_features] -= sites.coefficients.grad
             if batch.covariates is not None:
-                scale = (batch.population or len(batch)) / size
                 statistics[:, n_features:] += scale * batch.normalizer(self._of_z()).packed()[0]
             entropy += share * sites.entropy
-            loss += part.detach()
         # A Dirichlet over one level is a constant, and torch gives it the gradient NaN.
         own = [torch.zeros_like(p) if p.grad is None else p.grad.nan_to_num() for p in leaves]
         loss, self.entropy, self.statistics, *gradients = self.workers.add_up(
@@ -65,11 +71,24 @@ class ChunkedELBO(TraceEnum_ELBO):
             leaf.grad = gradient
         return float(loss)
 
+    def _with_gaps(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The statistics, and the entropy of the assignments and the gaps together.
+
+        The gradient fills a joint block's gaps at one draw of the parameters, which is noisy.
+        """
+        coefficients = self.mean_field.coefficients(self._current())
+        value, statistics = batch.expectation(coefficients, batch.counts)
+        expected = self.mean_field.feature_map.expected_log_joint(coefficients, statistics)
+        return statistics[0], (value - expected)[0]
+
     def _of_z(self) -> Natural:
-        """The membership's natural parameters under the guide, as a batch of one."""
-        current = {name: pyro.param(name).detach()[None] for name in self.mean_field.space.shapes}
-        guide, own = self.mean_field.by_part(current)[0]
+        """The membership's natural parameters under the guide."""
+        guide, own = self.mean_field.by_part(self._current())[0]
         return guide.expected_natural(**own)
+
+    def _current(self) -> Parameters:
+        """The guide's parameters, as a batch of one."""
+        return {name: pyro.param(name).detach()[None] for name in self.mean_field.space.shapes}
 
 
 class _RowSites(Messenger):

@@ -27,10 +27,14 @@ class Hamiltonian:
 
     def __init__(self, model: MixtureModel, data: Dataset, draws: Parameters) -> None:
         self.model, self.data = model, data
-        self._shapes = [
-            (*part.batch_shape(model.n_components), part.prior_unconstrained.width)
-            for part in model.parts
-        ]
+        # For each part: which of its numbers a position holds, and where each of them stands.
+        self._held, self._places = zip(
+            *(
+                part.numbering(model.n_components).unique(return_inverse=True)
+                for part in model.parts
+            ),
+            strict=True,
+        )
         covariance = torch.atleast_2d(self._free(draws).T.cov())  # [U, U]
         ridge = thresholds.METRIC_RIDGE * covariance.diagonal() + 1e-300
         self.root: Tensor = torch.linalg.cholesky_ex(covariance + ridge.diag()).L
@@ -75,17 +79,19 @@ class Hamiltonian:
 
     def _free(self, parameters: Parameters) -> Tensor:
         pieces = (part.prior_unconstrained.free(part.own(parameters)) for part in self.model.parts)
-        return torch.cat([own.flatten(1) for own in pieces], 1)
+        return torch.cat(
+            [own.flatten(1)[:, held] for own, held in zip(pieces, self._held, strict=True)], 1
+        )
 
     def _by_part(self, position: Tensor) -> list[Tensor]:
-        pieces = position.split([math.prod(shape) for shape in self._shapes], 1)
+        pieces = position.split([len(held) for held in self._held], 1)
         return [
-            part.prior_unconstrained.within_reach(own.reshape(len(own), *shape))
-            for part, own, shape in zip(self.model.parts, pieces, self._shapes, strict=True)
+            part.prior_unconstrained.within_reach(own[:, places])
+            for part, own, places in zip(self.model.parts, pieces, self._places, strict=True)
         ]
 
     def _parameters(self, position: Tensor) -> Parameters:
         found: dict[str, Tensor] = {}
         for part, own in zip(self.model.parts, self._by_part(position), strict=True):
-            found |= part.qualified(part.prior_unconstrained.constrained(own))
+            found |= part.qualified(part.tied(part.prior_unconstrained.constrained(own), 1))
         return found

@@ -35,7 +35,7 @@ class Leap:
             and size <= thresholds.MOST_LEAPING_PARAMETERS
             and algorithm.data.patterns.n_patterns <= thresholds.MOST_LEAPING_PATTERNS
             and model.logit is None
-            and not model.has_density
+            and not model.rows_fitted_exactly
         )
         return cls(algorithm) if suits else None
 

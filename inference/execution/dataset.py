@@ -23,8 +23,8 @@ _SCORES = {"cpu": 1 << 20, "cuda": 1 << 28}
 _FEWEST_SCORES = 32  # of one row; narrower products waste the vector units
 
 
-def chunk_rows(n_columns: int, n_components: int, device: torch.device) -> int:
-    return max(1, min(_ROWS[device.type], _CELLS[device.type] // max(n_columns, 4 * n_components)))
+def chunk_rows(row_width: int, n_components: int, device: torch.device) -> int:
+    return max(1, min(_ROWS[device.type], _CELLS[device.type] // max(row_width, 4 * n_components)))
 
 
 @dataclass(eq=False)
@@ -43,12 +43,12 @@ class Dataset:
     @cached_property
     def chunk_size(self) -> int:
         own = self.feature_map
-        width = own.n_columns + own.membership.n_features - 1
+        width = own.row_width + own.membership.n_features - 1
         return chunk_rows(width, self.max_components, own.device)
 
     @property
     def n_cells(self) -> int:
-        return self.patterns.n_patterns * self.feature_map.n_columns
+        return self.patterns.n_patterns * self.feature_map.row_width
 
     def __iter__(self) -> Iterator[Batch]:
         """This worker's share of each chunk."""
@@ -81,7 +81,9 @@ class Dataset:
         """
         narrow, totals, passed = coefficients.to(dtype), None, 0
         for batch in self:
-            n_scores = max(_SCORES[narrow.device.type] // len(batch), _FEWEST_SCORES)
+            of_gaps = sum(gaps.size for _, gaps in batch.gaps)
+            n_scores = _SCORES[narrow.device.type] // (len(batch) + of_gaps)
+            n_scores = n_scores if of_gaps else max(n_scores, _FEWEST_SCORES)
             own = None if counts is None else counts[:, None, passed : passed + len(batch)]
             value, sums = _e_step(batch, narrow, own, n_scores // narrow.shape[1] + 1, generator)
             totals = (value, sums) if totals is None else (totals[0] + value, totals[1] + sums)
@@ -103,7 +105,7 @@ class Dataset:
     def log_base(self) -> float:
         """The sum of ``h(x)``."""
         # Small slices keep the temporaries in cache, and none of them needs its features.
-        tables = self._shares(max(1, (1 << 17) // self.feature_map.n_columns))
+        tables = self._shares(max(1, (1 << 17) // self.feature_map.row_width))
         batches = (Batch(self.feature_map, table) for table in tables)
         own = sum(one.log_base @ one.counts for one in batches) if self.feature_map.has_base else 0
         total = torch.as_tensor(own, dtype=torch.float64, device=self.feature_map.device)

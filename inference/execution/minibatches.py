@@ -31,7 +31,7 @@ def rows_of_steps(
     """
     if size is None:
         return lambda step: (data, data.patterns.n_patterns)
-    per_pool = min(_MOST_IN_POOL, max(1, _POOL_CELLS // (size * data.feature_map.n_columns)))
+    per_pool = min(_MOST_IN_POOL, max(1, _POOL_CELLS // (size * data.feature_map.row_width)))
 
     @lru_cache(maxsize=1)  # one pass over data on disk serves many steps
     def pool(number: int) -> Table:

@@ -36,7 +36,7 @@ def choose_device(name: str, n_cells: float = float("inf")) -> torch.device:
 class Stream(IntEnum):
     """Each purpose has its own random numbers, so that one fit doesn't depend on another."""
 
-    PILOT, STARTS, MINIBATCHES, BOOTSTRAP, FOLDS, FOLD_STARTS, GROWTH, CHAINS = range(8)
+    PILOT, STARTS, MINIBATCHES, BOOTSTRAP, FOLDS, FOLD_STARTS, GROWTH, CHAINS, SHAPES = range(9)
 
 
 def random_stream(seed: int, stream: Stream, *numbers: int) -> np.random.Generator:

@@ -20,7 +20,7 @@ _TIE = 1e-6  # of a row; the estimate's empty components take the rest, the like
 
 class Relabeller:
     def __init__(self, model: MixtureModel, data: Dataset, estimate: Parameters) -> None:
-        self.feature_map = data.feature_map
+        self.feature_map, self.space = data.feature_map, model.space
         statistics = data.e_step(self.feature_map.coefficients(stacked(estimate))).statistics[0]
         statistics = statistics[:, : self.feature_map.n_features]
         by_rank = torch.arange(len(statistics), 0, -1, device=model.device)[:, None]
@@ -39,7 +39,7 @@ class Relabeller:
         ]
         orders = torch.cat(pieces).to(first.device)
         each = torch.arange(len(first), device=first.device)[:, None]
-        return {name: own[each, orders] for name, own in draws.items()}
+        return self.space.take(draws, (each, orders))
 
     def _orders(self, draws: Parameters) -> Tensor:
         """[M, K]: the draw's component for each of the estimate's."""

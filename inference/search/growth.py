@@ -20,6 +20,7 @@ from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.search.ranking import bic_penalty, lucky_gain
 from mixzoo.models.batch import Batch
 from mixzoo.models.mixture import MixtureModel
+from mixzoo.models.part import EMPTY
 from mixzoo.models.spaces import Parameters
 
 
@@ -71,7 +72,7 @@ def growth_rows(data: Dataset, n_components: int) -> GrowthRows:
     """As many of the rows as are quick to score while that many components grow."""
     n_scores = n_components + max(n_components, thresholds.FEWEST_NEW)
     size = min(
-        thresholds.GROWTH_SCORES // n_scores, thresholds.GROWTH_CELLS // data.feature_map.n_columns
+        thresholds.GROWTH_SCORES // n_scores, thresholds.GROWTH_CELLS // data.feature_map.row_width
     )
     return GrowthRows(data.as_batch(size), data.precision_for(n_scores), data.patterns.n_rows)
 
@@ -88,7 +89,9 @@ class Grower:
     def __init__(self, model: MixtureModel, rows: GrowthRows, rng: np.random.Generator) -> None:
         (self.rows, self.dtype, population), self.rng = rows, rng
         # A density on a few rows can be made as high as one likes, so that is no cluster.
-        self._fewest_rows = thresholds.FEWEST_GROWN_ROWS if model.has_density else 0.0
+        exact, self.space = model.rows_fitted_exactly, model.space
+        spare = EMPTY if model.space.shared else thresholds.SPARE_GROWN_ROWS  # a tied one can't
+        self._fewest_rows = exact + spare if exact else 0
         self.feature_map, self.n_rows = self.rows.feature_map, float(self.rows.counts.sum())
         # What BIC asks of a component on all rows, scaled to these, but no less than luck gives.
         scaled = bic_penalty(model, population) * self.n_rows / population
@@ -103,7 +106,7 @@ class Grower:
         if clusters.size >= thresholds.FEWEST_TO_SHAKE and self.rng.random() < 0.5:
             n_dropped = int(thresholds.SHAKEN_SHARE * clusters.size)
             kept = self.rng.permutation(clusters.size)[n_dropped:].tolist()
-            clusters = self.at({name: value[kept] for name, value in parameters.items()})
+            clusters = self.at(self.space.take(parameters, kept))
             clusters = self.settled(clusters, thresholds.STEPS_AFTER_MERGING)
         n_new = size - clusters.size + max(size, thresholds.FEWEST_NEW)
         return self.merged(self.grown(clusters, n_new), size)
@@ -111,10 +114,11 @@ class Grower:
     def at(self, parameters: Parameters) -> Clusters:
         """The E-step."""
         coefficients = self.feature_map.coefficients(parameters)
+        filled = self.rows.filled(coefficients)
         responsibilities, log_evidence = self.feature_map.membership.responsibilities(
-            self.rows.scores(coefficients.to(self.dtype)), self.rows.counts
+            self.rows.scores(coefficients.to(self.dtype), filled), self.rows.counts
         )
-        statistics = self.rows.sums(responsibilities).double()
+        statistics = self.rows.sums(responsibilities, filled).double()
         return Clusters(parameters, coefficients, responsibilities, statistics, log_evidence[0])
 
     def settled(self, clusters: Clusters, n_steps: int) -> Clusters:
@@ -124,7 +128,7 @@ class Grower:
         come from its neighbours, for far ones would swamp a narrow component.
         """
         for _ in range(n_steps):
-            nearness = -clusters.gaps / (thresholds.NEIGHBOURLY_GAP * self.feature_map.n_columns)
+            nearness = -clusters.gaps / (thresholds.NEIGHBOURLY_GAP * self.feature_map.n_values)
             lenders = (nearness + clusters.n_rows.log()).softmax(1)  # [K, K]
             borrowed = self._n_borrowed * lenders @ clusters.mean_features
             statistics = clusters.statistics + borrowed * clusters.n_rows[:, None].clamp(max=1)
@@ -136,13 +140,15 @@ class Grower:
         seeds = self._seed_rows(clusters, n_new)
         parents = clusters.responsibilities[:, seeds].argmax(0)
         chosen = clusters.statistics.new_zeros(n_new, len(self.rows)).scatter_(1, seeds[:, None], 1)
-        pull = chosen.new_tensor(self.rng.uniform(*thresholds.SEED_PULL, size=(n_new, 1)))
+        # A spread that all share must begin narrow, or the new ones would slide back together.
+        pulls, share = thresholds.SEEDS_IF_TIED if self.space.shared else thresholds.SEEDS
+        pull = chosen.new_tensor(self.rng.uniform(*pulls, size=(n_new, 1)))
         # In a wide table a row's own noise sets it far from all others, which would never join it.
-        pull[1::2] *= min(1.0, math.sqrt(thresholds.SEED_COLUMNS / self.feature_map.n_columns))
+        pull[1::2] *= min(1.0, math.sqrt(thresholds.SEED_COLUMNS / self.feature_map.n_values))
         blends = clusters.mean_features[parents].lerp(self.rows.sums(chosen), pull)
-        n_rows = thresholds.SEED_SHARE * clusters.n_rows[parents, None]
+        n_rows = share * clusters.n_rows[parents, None]
         statistics = torch.cat([clusters.statistics, blends * n_rows])
-        near = {n: torch.cat([own, own[parents]]) for n, own in clusters.parameters.items()}
+        near = self.space.joined(clusters.parameters, self.space.take(clusters.parameters, parents))
         return self.settled(self.at(self._fitted(statistics, near)), thresholds.GROWTH_STEPS)
 
     def merged(self, clusters: Clusters, size: int, most_loss: float = math.inf) -> Clusters:
@@ -177,8 +183,10 @@ class Grower:
         larger = torch.arange(clusters.size, device=partner.device)
         larger = larger.where(clusters.n_rows > clusters.n_rows[partner], partner)
         both = statistics + statistics[partner]
-        near = {name: value[larger] for name, value in clusters.parameters.items()}
-        coefficients = self.feature_map.coefficients(self._fitted(both, near))
+        near = self.space.take(clusters.parameters, larger)
+        # Only one pair would merge, which hardly moves what all components share.
+        merged = {**self._fitted(both, near), **{name: near[name] for name in self.space.shared}}
+        coefficients = self.feature_map.coefficients(merged)
         # The pairs overlap, so their weights were shares of too many rows.
         q_both = (coefficients * both).sum(1) + both[:, 0] * (both[:, 0].sum() / self.n_rows).log()
         q = (clusters.coefficients * statistics).sum(1)
@@ -198,8 +206,7 @@ class Grower:
         statistics = clusters.statistics.clone()
         statistics[removals.partner[merging]] += statistics[merging]
         kept = sorted(set(range(clusters.size)) - set(going))
-        near = {name: value[kept] for name, value in clusters.parameters.items()}
-        return self.at(self._fitted(statistics[kept], near))
+        return self.at(self._fitted(statistics[kept], self.space.take(clusters.parameters, kept)))
 
     def _seed_rows(self, clusters: Clusters, n_new: int) -> Tensor:
         """Rows drawn at random, and the more often the worse they fit."""

@@ -36,7 +36,9 @@ def _log_priors(model: MixtureModel, parameters: Parameters, of_weights: bool = 
     for family in filter(_differs_by_component, model.families):
         unconstrained = family.prior_unconstrained
         free = unconstrained.free(family.own(parameters))[:, None]  # [component, 1, D, W]
-        log_prior = log_prior + unconstrained.log_prior(free).sum(-1).T
+        log_prior = (
+            log_prior + unconstrained.log_prior(free).reshape(*log_prior.shape, -1).sum(-1).T
+        )
     return log_prior.nan_to_num(-1e100, 1e100, -1e100)
 
 
@@ -45,7 +47,8 @@ def by_falling_share(model: MixtureModel, parameters: Parameters) -> Tensor:
 
 
 def _differs_by_component(family: Family) -> bool:
-    return any(prior.batch_shape[:-1].numel() > 1 for prior in family.priors.values())
+    shapes, rank = (own.batch_shape for own in family.priors.values()), len(family.batch_shape(1))
+    return any(len(shape) == rank and shape[0] > 1 for shape in shapes)
 
 
 def _pull_of_prior(membership: Membership) -> Tensor:

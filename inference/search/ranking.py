@@ -22,7 +22,7 @@ from mixzoo.models.part import EMPTY
 class Standing(NamedTuple):
     objective: float
     log_likelihood: float
-    n_lone: int  # components with a density that hold one row
+    n_lone: int  # components with a density that hold too few rows to measure it
     n_empty: int
     component_price: float  # in nats, what a component must gain to be more than overfitting
     clear_gain: float  # and what components must gain together to be beyond doubt
@@ -60,8 +60,8 @@ def lucky_gain(model: MixtureModel, n_rows: int) -> float:
 
 
 def are_lone(model: MixtureModel, sizes: Tensor) -> Tensor:
-    """Which components have a density on one row, from their numbers of rows [..., K]."""
-    return (sizes >= EMPTY) & (sizes < thresholds.FEWEST_ROWS) & model.has_density
+    """Which components have a density on rows that it fits exactly, from their sizes [..., K]."""
+    return (sizes >= EMPTY) & (sizes < model.rows_fitted_exactly + EMPTY)
 
 
 def is_better(challenger: Standing, holder: Standing, least_gain: float = 0.0) -> bool:

@@ -32,7 +32,7 @@ def padded(model: MixtureModel, own: Parameters, order: Tensor, shares: Tensor) 
     """The components in this order, then copies of the first. Those past ``shares`` are empty."""
     order = torch.cat([order, order[:1].expand(model.n_components - len(order))])
     shares = pad(shares, (0, model.n_components - len(shares)))
-    return model.with_shares({name: value[order] for name, value in own.items()}, shares)
+    return model.with_shares(model.space.take(own, order), shares)
 
 
 class Effort(NamedTuple):
@@ -91,7 +91,7 @@ class Starts:
     def crossed(self, one: Parameters, other: Parameters) -> Parameters:
         """A start that takes the components of two optima, and merges them down."""
         grower = self._grower()
-        both = grower.at({name: torch.cat([one[name], other[name]]) for name in one})
+        both = grower.at(self.model.space.joined(one, other))
         both = grower.settled(both, thresholds.GROWTH_STEPS)
         return self._start_at(grower.merged(both, self.model.n_components), grower)
 
@@ -108,7 +108,7 @@ class Starts:
         """A start that leaves one more component empty, if one might not be worth its prior."""
         grower = self._grower()
         has_rows = grower.at(parameters).n_rows * self.data.patterns.n_rows > EMPTY * grower.n_rows
-        used = grower.at({name: value[has_rows] for name, value in parameters.items()})
+        used = grower.at(self.model.space.take(parameters, has_rows))
         most_loss = thresholds.THINNING_PRICES * grower.price_of_component
         fewer = grower.merged(used, max(1, used.size - 1), most_loss)
         if self.data.workers.gather(fewer is used)[0]:

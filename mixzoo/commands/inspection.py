@@ -40,7 +40,7 @@ def show_plan(
         inputs = [*source.paths, *filter(None, [config_file, config.data.labels_path])]
         what = "a plan as inspect wrote it"
         check_output_file(out, overwrite, inputs, what, is_untouched_plan)
-    plan = source.plan(config.model.family, count_all=True, kinds=kinds)
+    plan = source.plan(config.model.family, True, kinds, config.model.named_covariance)
     print(full_plan(plan), flush=True)
     if out is not None:
         with staged(out) as draft:

@@ -1,6 +1,7 @@
 """Write the files of a finished run."""
 
 import json
+import math
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -66,6 +67,8 @@ def write_outputs(
         settings = _estimator(config, fit).settings_to_save()
         saved.write_model(folder / f"{fit.method}{saved.SUFFIX}", fit, settings)
     append_csv(folder / "selection.csv", sweep.table.reset_index())
+    if (shapes := chosen[0].tables.get("shapes")) is not None:
+        append_csv(folder / "compared_shapes.csv", shapes)
     write_explanations(folder, sweep, relations)
     if residuals is not None and len(residuals):
         append_csv(folder / "residuals.csv", residuals)
@@ -104,6 +107,7 @@ def _estimator(config: Config, fit: Fit) -> Mixture:
         config.model.family,
         fit.n_components,
         method=fit.method,
+        covariance=config.model.covariance,
         membership=config.model.membership,
         random_state=config.inference.seed,
         prior=config.model.prior or None,
@@ -141,6 +145,8 @@ def _summary(run: Run, facts: dict[str, Any]) -> dict[str, Any]:
         "selected_n_components": run.sweep.selected,
         "criterion": run.sweep.criterion,
         "families": {column.name: column.family for column in run.fit.schema.columns},
+        "covariance": run.fit.model.covariance,
+        "shapes": _records(run.fit.tables.get("shapes", pd.DataFrame())),
         "plan": run.plan.records,
         "notes": run.plan.notes + run.skipped,
         "warnings": run.warnings,
@@ -168,4 +174,5 @@ def _summary(run: Run, facts: dict[str, Any]) -> dict[str, Any]:
 
 
 def _records(table: pd.DataFrame) -> list[dict[Any, Any]]:
+    table = table.replace(math.inf, math.nan)
     return table.astype(object).where(table.notna(), None).to_dict("records")

@@ -24,10 +24,12 @@ def plan_yaml(plan: Plan, config: Config, folder: Path) -> str:
         if (path := Path(data[key])).is_relative_to(folder):
             data[key] = path.relative_to(folder).as_posix()
     lines = ["data:", *_pairs(data.items(), 1)]
-    if plan.schema.named or len(plan.entries) <= 200:  # pixels are not worth listing
+    # Pixels and the items of a log are not worth listing.
+    if (plan.schema.named or len(plan.entries) <= 200) and config.data.long is None:
         lines += _column_keys(plan, config)
-        families = [(entry.name, entry.family) for entry in plan.entries if entry.columns]
-        family = ["  family:", *_pairs(families, 2)]
+        items = [entry for entry in plan.entries if entry.columns]
+        families = [(e.name, "auto" if e.plausible.families else e.family) for e in items]
+        family = ["  family:  # with auto, BIC chooses", *_pairs(families, 2)]
     else:
         lines += _pairs(
             config.data.model_dump(

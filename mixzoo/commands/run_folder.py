@@ -14,6 +14,7 @@ from typing import Any
 from mixzoo import __version__
 from mixzoo.commands.overwriting import refuse_input
 from mixzoo.config import Config
+from mixzoo.data.blocks import stored_arrays
 from mixzoo.data.errors import InputError
 from mixzoo.data.patterns import Patterns
 from mixzoo.data.readers.files import SUMMARY, run_summary
@@ -28,6 +29,7 @@ RESULTS = (
     "assignments.csv",
     "parameters.csv",
     "selection.csv",
+    "compared_shapes.csv",
     "residuals.csv",
     "config.yaml",
     "em.mixzoo",
@@ -157,7 +159,8 @@ def identity(config: Config, schema: Schema, patterns: Patterns) -> dict[str, st
     digest = hashlib.sha256(repr((schema.columns, schema.covariates)).encode())
     for part in patterns:
         for array in (*part.arrays, part.frequency):
-            digest.update(array.data)
+            for own in stored_arrays(array):
+                digest.update(own.data)
     free = {"progress", "checkpoint_seconds", "device"}
     settings = config.model_dump(
         mode="json", exclude={"data": True, "output": True, "inference": free}

@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from mixzoo.analysis.fitter import Fitter
 from mixzoo.analysis.selection import sweep
 from mixzoo.commands import run_folder
 from mixzoo.commands.outputs import write_outputs
@@ -17,10 +16,9 @@ from mixzoo.inference.execution.checkpoint import Checkpoint, is_checkpoint, rea
 from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.execution.runtime import choose_device
 from mixzoo.inference.execution.workers import join_workers
-from mixzoo.inference.fitting import prepare
 from mixzoo.models.catalogue import with_own
 from mixzoo.models.families.base import Family
-from mixzoo.own_families import kinds_of
+from mixzoo.preparation import as_planned, with_best_shape
 from mixzoo.report import reading, terminal
 
 
@@ -49,12 +47,12 @@ def train(
             inputs.append(config_file)
         if leading:
             run_folder.replaceable(folder, run_folder.results_of(config), overwrite, inputs)
-        plan = source.plan(config.model.family, kinds=kinds_of(catalogue))
-        schema = plan.schema
+        prepared = as_planned(source, config.model, catalogue, inference)
         check_keys(source)
-        patterns = source.patterns(schema, inference.memory_mb << 20)
-        identity = run_folder.identity(config, schema, patterns)
+        identity = run_folder.identity(config, prepared.plan.schema, prepared.patterns)
         workers.agree(identity)
+        prepared = with_best_shape(prepared, source, inference, workers)
+        plan = prepared.plan
 
         path, states = None, []
         if leading:
@@ -67,19 +65,10 @@ def train(
                 print("Resuming." if states else f"There is no {path.name}, so this starts afresh.")
         states = workers.gather(states)[0]
         checkpoint = Checkpoint(path, identity, inference.checkpoint_seconds, states)
-        models, data = prepare(
-            schema,
-            patterns,
-            sizes,
-            config.model.membership,
-            config.model.prior,
-            catalogue,
-            inference,
-            workers,
-        )
         monitor = Monitor(inference.progress if leading else False, checkpoint)
+        fitter = prepared.fitter(inference, monitor, workers)
+        data = fitter.data
         try:
-            fitter = Fitter(models, schema, data, inference, monitor)
             result = sweep(fitter, sizes == "auto", inference.methods, config.selection)
         except KeyboardInterrupt:
             if path is not None and path.exists():

@@ -1,6 +1,7 @@
 """What a family of distributions must tell the rest of the zoo: its priors and its distribution."""
 
 import inspect
+import math
 import re
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,26 +10,30 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pyro.distributions as dist
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 from torch.distributions.constraints import Constraint
 
+from mixzoo.data.blocks import ALL, Block, Columns, is_missing, is_sparse, listed, zero_filled
 from mixzoo.data.errors import InputError, suggestion
-from mixzoo.data.table import Block, Kind
+from mixzoo.data.table import CONTINUOUS, Covariance, Kind
 from mixzoo.models.families import checks
 from mixzoo.models.families.forms import FamilyForm, FittedBlock, Tabulated
 from mixzoo.models.part import Part
 from mixzoo.models.priors import checked_support, from_data, is_distribution, moved, unsound
 from mixzoo.models.spaces import Parameters
 
+Label = tuple[str, str, str | None]  # a column, a parameter, and any level or other column
+
 
 @dataclass(frozen=True)
 class Summary:
     """A block of training data at a glance, for defaults that must suit its scale."""
 
-    sample: Block  # [n, D]: distinct rows, or a draw from them
+    sample: Block  # [n, D]: distinct rows, or a draw from them; all if they are sparse
     frequency: NDArray[np.float64]  # [n]
     low: NDArray[np.float64]  # [D], of all the rows
     high: NDArray[np.float64]
@@ -37,17 +42,19 @@ class Summary:
     has_own_prior: bool  # whether the user set any of the family's keys
     exposure: NDArray[np.float64]  # [D], the typical one, or 1 for columns that have none
 
-    @property
+    @cached_property
     def mean(self) -> NDArray[np.float64]:
         """[D], for counts. Half an event is added, so that it is never 0."""
-        n_observed = self.frequency @ ~np.isnan(self.sample)
-        mean: NDArray[np.float64] = (self.frequency @ np.nan_to_num(self.sample) + 0.5) / (
-            n_observed + 0.5
-        )
+        n_observed = self.frequency.sum() - self.frequency @ is_missing(self.sample)
+        total = self.frequency @ zero_filled(self.sample)
+        mean: NDArray[np.float64] = (total + 0.5) / (n_observed + 0.5)
         return mean
 
     def level_counts(self, n_levels: int) -> NDArray[np.float64]:
         """[L, D]"""
+        if is_sparse(self.sample):  # which holds yes/no answers
+            n_yes, n_listed = (self.frequency @ own for own in (self.sample == 1, self.sample != 0))
+            return np.array([self.frequency.sum() - n_listed, n_yes])
         weights = self.frequency.astype(np.float32)
         counts = [np.einsum("n,nd->d", weights, self.sample == level) for level in range(n_levels)]
         return np.array(counts, dtype=np.float64)
@@ -69,6 +76,10 @@ class Family(Part):
     uncalibrated: ClassVar[Mapping[str, float]] = {}  # what calibrate gives, if there is no data
     settable: ClassVar[tuple[str, ...]] = ()  # other constants that users may set with the prior
     has_exposed_form: ClassVar[bool] = False  # whether its closed forms allow for exposures
+    takes_any_prior: ClassVar[bool] = True  # or only numbers for its own kind of prior
+    is_joint: ClassVar[bool] = False  # whether its columns go together within a component
+    stand_in: ClassVar[float | None] = None  # for a gap; by default, any value that was seen
+    covariance: ClassVar[Covariance | None] = None
 
     @abstractmethod
     def prior(self) -> Mapping[str, Distribution]:
@@ -108,6 +119,11 @@ class Family(Part):
         self.prefix = f"{self.name}{n_levels if self.kind == 'choice' else ''}."
         given = given or {}
         self.replaced = {k: from_data(v) for k, v in given.items() if is_distribution(v)}
+        if self.replaced and not self.takes_any_prior:
+            raise InputError(
+                f"under the covariance {self.covariance}, the {self.name} prior takes numbers and "
+                "no distribution; give its keys, or use the covariance diag"
+            )
         numbers = {key: value for key, value in given.items() if key not in self.replaced}
         keys = [*self.prior_defaults(), *self.settable]
         if unknown := [key for key in numbers if key not in keys]:
@@ -211,6 +227,52 @@ class Family(Part):
         """The family on the kernel, for these values."""
         return self.closed_form(blocks) if self.has_closed_forms else Tabulated(self, blocks)
 
+    @property
+    def is_tabulated(self) -> bool:
+        return not (self.has_closed_forms and isinstance(self, FamilyForm))
+
+    @property
+    def keeps_sparse(self) -> bool:
+        """Whether its form takes a sparse block. A tabulated zero differs with its exposure."""
+        return not self.has_exposure if self.is_tabulated else getattr(self, "takes_sparse", False)
+
+    def row_width(self, values: Block) -> int:
+        """What a row of these values costs, in cells."""
+        is_listed = is_sparse(values) and self.keeps_sparse
+        return 1 + len(listed(values)) // max(1, values.shape[0]) if is_listed else self.n_columns
+
+    @property
+    def rows_fitted_exactly(self) -> int:
+        """The most rows on which a component's density could grow without end."""
+        return int(self.kind_of_values() in CONTINUOUS)
+
+    def n_parameters(self, n_components: int) -> int:
+        """How many are free."""
+        sizes = zip(self.priors, self.unconstrained.sizes, strict=True)
+        return sum(math.prod(self.shape_of(name, n_components)) * size for name, size in sizes)
+
+    def exposures(self, values: Block, given: Block | None, columns: Columns = ALL) -> Block | None:
+        """Of some of a block's columns [N, d], from those that a table holds for it."""
+        return None if given is None else np.broadcast_to(given, values.shape)[:, columns]
+
+    def rows(
+        self, own: Parameters, exposure: Tensor | None = None, observed: Tensor | None = None
+    ) -> Distribution:
+        """The distribution of rows [...], of which only the ``observed`` cells count."""
+        cells = self.cells(own, exposure)
+        # This works for torch's distributions too, which lack Pyro's methods.
+        masked = cells if observed is None else dist.MaskedDistribution(cells, observed)
+        return dist.Independent(masked, 1)
+
+    def by_column(self, own: Parameters) -> Parameters:
+        """Each column's own parameters [K, D, ...], as :meth:`cells` takes them."""
+        size = max(map(len, own.values()))
+        return {name: value.expand(size, *value.shape[1:]) for name, value in own.items()}
+
+    def of_columns(self, own: Parameters, columns: list[int]) -> Parameters:
+        """Parameters [R, K, ...] for the :meth:`rows` of some columns."""
+        return {name: value[:, :, columns] for name, value in own.items()}
+
     def cells(self, own: Parameters, exposure: Tensor | None = None) -> Distribution:
         """The distribution of cells [..., D], at their exposures or else at the typical ones."""
         if not self.has_exposure:
@@ -227,6 +289,13 @@ class Family(Part):
     def caveats(self, fitted: FittedBlock) -> dict[int, str]:
         """What a fit can't have measured in any form, by column."""
         return {}
+
+    def fit_of_what_is_given(self, values: Block, frequency: Block) -> tuple[float, int]:
+        """Of whatever the family takes as given: its log-likelihood, and the parameters for that.
+
+        With them, its likelihood can be compared with that of another family.
+        """
+        return 0.0, 0
 
     def typical(self) -> dict[str, Tensor]:
         """One valid value of each parameter: 0 on its unconstrained scale."""
@@ -248,6 +317,24 @@ class Family(Part):
         levels = self.tensor(np.arange(self.n_levels)).view(-1, *[1] * len(cells.batch_shape))
         probabilities: Tensor = cells.log_prob(levels).exp().movedim(0, -1)
         return probabilities
+
+    def numbers(self, own: Parameters) -> Tensor:
+        """[..., K, P], for a table."""
+        pieces = [
+            x.flatten(-len(event)) if (event := self.priors[n].event_shape) else x[..., None]
+            for n, x in own.items()
+        ]
+        lead = np.broadcast_shapes(*(piece.shape[:-1] for piece in pieces))
+        return torch.cat([piece.expand(*lead, -1) for piece in pieces], -1).flatten(-2)
+
+    def labels(self, levels: list[tuple[str, ...]]) -> list[Label]:
+        """What each of those numbers is, for columns with these levels."""
+        return [
+            (column, name, level)
+            for column, own in zip(self.columns, levels, strict=True)
+            for name in self.priors
+            for level in self.level_names(name, own)
+        ]
 
     def level_names(self, name: str, levels: tuple[str, ...]) -> list[str | None]:
         """What each of a parameter's numbers for one column stands for, in a table."""

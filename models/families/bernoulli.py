@@ -17,7 +17,8 @@ import pyro.distributions as dist
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
-from mixzoo.data.table import Block, Kind
+from mixzoo.data.blocks import Block
+from mixzoo.data.table import Kind
 from mixzoo.models.families.base import ExponentialFamily, Summary
 from mixzoo.models.families.rates import prior_answers
 from mixzoo.models.kernel import Matrix
@@ -29,6 +30,7 @@ class Bernoulli(ExponentialFamily):
     kind: ClassVar[Kind] = "binary"
     domains = {"probability": constraints.unit_interval}
     uncalibrated = {"alpha": 1.0, "beta": 1.0}
+    takes_sparse = True
 
     def prior(self, alpha: Any = None, beta: Any = None) -> dict[str, Distribution]:
         return {"probability": dist.Beta(alpha, beta)}

@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.distributions import Distribution
 
-from mixzoo.data.table import Block
+from mixzoo.data.blocks import Block, beside_listed, listed, row_sums, zero_filled
 from mixzoo.models.families.base import Summary
 from mixzoo.models.families.bernoulli import Bernoulli
-from mixzoo.models.families.counts import log_factorials
+from mixzoo.models.families.counts import log_factorial
 from mixzoo.models.families.forms import FittedBlock
 from mixzoo.models.kernel import Matrix
 from mixzoo.models.part import off_bounds
@@ -47,12 +47,13 @@ class Binomial(Bernoulli):
         }
 
     def features(self, values: Block) -> Matrix:
-        counts: Matrix = np.fmax(values, 0.0)
-        return counts
+        return zero_filled(values)
 
     def log_base_under(self, values: Block, exposure: Block) -> NDArray[np.float64]:
-        failures = exposure - values  # which is NaN where the cell is missing
-        return log_factorials(values + failures) - log_factorials(values) - log_factorials(failures)
+        x = listed(values)
+        failures = beside_listed(values, exposure) - x  # which is NaN where the cell is missing
+        ways = log_factorial(x + failures) - log_factorial(x) - log_factorial(failures)
+        return row_sums(values, ways)
 
     natural = Bernoulli.natural
 

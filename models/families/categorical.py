@@ -20,7 +20,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
-from mixzoo.data.table import Block
+from mixzoo.data.blocks import Block
 from mixzoo.models.families.base import ExponentialFamily, Summary
 from mixzoo.models.families.rates import prior_answers
 from mixzoo.models.kernel import Matrix, indicators

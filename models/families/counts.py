@@ -4,20 +4,22 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from mixzoo.data.table import Block
+from mixzoo.data.blocks import Block, listed, row_sums
 from mixzoo.models.families.forms import FittedBlock
 
 
+def log_factorial(counts: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Of each count, and 0 for a missing one."""
+    counts = np.fmax(counts, 0.0)
+    if (largest := int(counts.max(initial=0))) >= counts.size:
+        return torch.from_numpy(counts + 1).lgamma().numpy()
+    table = torch.from_numpy(np.arange(1.0, largest + 2)).lgamma().numpy()
+    return table.take(counts.astype(np.intp))
+
+
 def log_factorials(values: Block) -> NDArray[np.float64]:
-    """The sum of ``log x!`` over each row [N], to which a missing cell adds nothing."""
-    counts = np.fmax(values, 0.0)
-    if (largest := int(counts.max())) < counts.size:
-        table = torch.from_numpy(np.arange(1.0, largest + 2)).lgamma().numpy()
-        of_cells = table.take(counts.astype(np.intp))
-    else:
-        of_cells = torch.from_numpy(counts + 1).lgamma().numpy()
-    total: NDArray[np.float64] = np.einsum("nd->n", of_cells)
-    return total
+    """The sum of ``log x!`` over each row [N]."""
+    return row_sums(values, log_factorial(listed(values)))
 
 
 def unplaced_zeros(fitted: FittedBlock) -> dict[int, str]:

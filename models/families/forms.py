@@ -7,15 +7,18 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from mixzoo.data.blocks import Block, is_missing, is_sparse
 from mixzoo.data.errors import InputError
-from mixzoo.data.table import CONTINUOUS, Block, is_missing
+from mixzoo.data.table import CONTINUOUS
 from mixzoo.models import newton
 from mixzoo.models.families import checks
-from mixzoo.models.kernel import Matrix, indicators
+from mixzoo.models.gaps import Gaps
+from mixzoo.models.kernel import Matrix, Shifted, indicators
 from mixzoo.models.part import EMPTY, KernelForm, Natural, Statistics
 from mixzoo.models.spaces import Parameters
 
@@ -41,6 +44,7 @@ class FamilyForm(KernelForm):
     """Features are laid out column by column."""
 
     one_hot: ClassVar[bool] = False  # T(x) indicates the value, so a missing cell needs no feature
+    takes_sparse: ClassVar[bool] = False  # whether ``features`` and ``log_base`` do
 
     @abstractmethod
     def features(self, values: Block) -> Matrix:
@@ -53,6 +57,10 @@ class FamilyForm(KernelForm):
     def log_base_under(self, values: Block, exposure: Block) -> NDArray[np.float64] | float:
         """The same for cells with exposures [N, D]."""
         return self.log_base(values)
+
+    def gaps(self, values: Block) -> Gaps:
+        """Of a block that has some. Only a joint family needs this."""
+        raise NotImplementedError
 
     def column_of_features(self, n_columns: int) -> NDArray[np.intp]:
         """[F]"""
@@ -81,17 +89,14 @@ class Tabulated(FamilyForm):
 
     def __init__(self, family: "Family", blocks: Iterable[Block]) -> None:
         self.family = family
-        seen = [np.empty(0)] * family.n_columns
+        self._column, self._values = np.empty(0, np.intp), np.empty(0)
         for block in blocks:
-            fresh = (pd.unique(own[~is_missing(own)]) for own in block.T)
-            seen = [np.union1d(old, new) for old, new in zip(seen, fresh, strict=True)]
-        self._seen = [pd.Index(values) for values in seen]
-        sizes = [len(values) for values in seen]
-        self._first = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
-        self._column = np.arange(family.n_columns).repeat(sizes)
+            self._column, self._values = _with_values_of(block, self._column, self._values)
+        self._sizes = np.bincount(self._column, minlength=family.n_columns)
+        self._first = (self._sizes.cumsum() - self._sizes).astype(np.int32)
         with torch.inference_mode(False):  # they take part in gradients
-            self.values = family.tensor(np.concatenate(seen).real)  # [F]
-            self.exposure = family.tensor(np.concatenate(seen).imag)  # [F], if it has any
+            self.values = family.tensor(self._values.real)  # [F]
+            self.exposure = family.tensor(self._values.imag)  # [F], if it has any
             self.column = family.tensor(self._column).long()  # [F]
         if len(self.values) and not (family.has_closed_forms or family.has_exposure):
             self._refuse_impossible_values()
@@ -113,10 +118,27 @@ class Tabulated(FamilyForm):
     def column_of_features(self, n_columns: int) -> NDArray[np.intp]:
         return self._column
 
+    @cached_property
+    def _seen(self) -> "list[pd.Index[Any]]":
+        """Each column's values."""
+        return [pd.Index(own) for own in np.split(self._values, self._first[1:])]
+
     def features(self, values: Block) -> Matrix:
+        if is_sparse(values):
+            return self._sparse_features(values)
         places = [seen.get_indexer(new) for seen, new in zip(self._seen, values.T, strict=True)]
         index = np.stack(places, axis=1, dtype=np.int32)
         return indicators(index + self._first, index >= 0, self.n_features)
+
+    def _sparse_features(self, values: Any) -> Shifted:
+        """Every row begins with a zero in each column, which a listed cell takes back."""
+        cells = pd.Index(paired(self._column, self._values))
+        places = cells.get_indexer(pd.Index(paired(values.indices, np.nan_to_num(values.data))))
+        is_zero = self._values == 0
+        zeros = np.flatnonzero(is_zero)[values.indices]
+        signs = np.stack([~np.isnan(values.data), np.full(values.nnz, -1.0)], axis=1)
+        lists = signs.ravel(), np.stack([places, zeros], axis=1).ravel(), 2 * values.indptr
+        return Shifted(scipy.sparse.csr_array(lists, (values.shape[0], self.n_features)), is_zero)
 
     def total(self, of_features: Tensor) -> Tensor:
         totals = of_features.new_zeros((*of_features.shape[:-1], self.family.n_columns))
@@ -129,7 +151,7 @@ class Tabulated(FamilyForm):
 
         A run shares its parameters, so what depends on them alone is computed only once for it.
         """
-        sizes = np.array([len(seen) for seen in self._seen])
+        sizes = self._sizes
         width = int(np.clip(np.median(sizes), 1, _LONGEST_RUN))
         n_runs = -(-sizes // width)
         shift = width * (n_runs.cumsum() - n_runs) - self._first  # [D]
@@ -217,6 +239,26 @@ class Tabulated(FamilyForm):
             return {}
         at_ceiling = self.natural(**fitted.parameters).eta > self._ceiling - _NEARLY
         return too_narrow(self.total(at_ceiling.double()) > 0, fitted)
+
+
+def _with_values_of(
+    block: Any, columns: NDArray[np.intp], values: NDArray[Any]
+) -> tuple[NDArray[np.intp], NDArray[Any]]:
+    """The distinct pairs of a column and a value, in order: these, and those of the block."""
+    each = np.arange(block.shape[1])
+    if is_sparse(block):
+        cells = pd.unique(paired(block.indices, np.nan_to_num(block.data)))
+        columns = np.concatenate([columns, each, cells.real.astype(np.intp)])
+        values = np.concatenate([values, 0.0 * each, cells.imag])
+    else:
+        fresh = [pd.unique(own[~is_missing(own)]) for own in block.T]
+        columns = np.append(columns, each.repeat([len(own) for own in fresh]))
+        values = np.concatenate([values, *fresh])
+    order = np.lexsort([values, columns])
+    columns, values = columns[order], values[order]
+    is_new = np.ones(len(order), dtype=bool)
+    is_new[1:] = (columns[1:] != columns[:-1]) | (values[1:] != values[:-1])
+    return columns[is_new], values[is_new]
 
 
 def paired(values: Block, exposure: Block) -> Block:

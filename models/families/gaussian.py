@@ -1,8 +1,10 @@
-"""Continuous values, independent within a cluster.
+"""Continuous values, independent within a cluster: the covariances ``diag`` and ``tied_diag``.
 
 mean[k, d]     ~ Normal(mean, spread)
 variance[k, d] ~ InverseGamma(shape, scale)
 x[n, d]        ~ Normal(mean[z[n], d], sqrt(variance[z[n], d]))
+
+Under ``tied_diag``, all components have the same variances.
 
 With y = x - centre and m = mean - centre, which keeps the squares small:
 log p(x) = y * m / variance - y**2 / (2 * variance) - (m**2 / variance + log(2 pi variance)) / 2
@@ -20,15 +22,16 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
-from mixzoo.data.table import Block, Kind
+from mixzoo.data.blocks import Block, is_sparse, listed_by_column
+from mixzoo.data.table import Covariance, Kind
 from mixzoo.models.families.base import ExponentialFamily, Summary
 from mixzoo.models.families.forms import FittedBlock, too_narrow
-from mixzoo.models.kernel import Matrix
+from mixzoo.models.kernel import Matrix, Shifted, interleaved
 from mixzoo.models.part import Natural, Statistics
 from mixzoo.models.spaces import Parameters
 
 T = TypeVar("T")
-_LOG_TWO_PI = math.log(2 * math.pi)
+LOG_TWO_PI = math.log(2 * math.pi)
 _MOST_OF_VARIANCE, _SIZEABLE = 0.8, 15  # from one value, in a cluster of so many rows
 
 
@@ -39,6 +42,8 @@ class Gaussian(ExponentialFamily):
     # The data's median, twice its range, and the step between its values.
     uncalibrated |= {"centre": 0.0, "reach": 1e4, "resolution": 1e-3}
     settable = ("resolution",)
+    covariance: ClassVar[Covariance] = "diag"
+    takes_sparse = True
 
     def prior(
         self, mean: Any = None, spread: Any = None, shape: Any = 0.1, scale: Any = None
@@ -54,7 +59,8 @@ class Gaussian(ExponentialFamily):
     @classmethod
     def calibrate(cls, summary: Summary) -> dict[str, Any]:
         centre, resolution = [], []
-        for values, low, high in zip(summary.sample.T, summary.low, summary.high, strict=True):
+        columns = listed_by_column(summary.sample)
+        for values, low, high in zip(columns, summary.low, summary.high, strict=True):
             distinct = np.unique(np.append(values[~np.isnan(values)], [low, high]))
             centre.append(np.median(distinct))
             gaps = np.diff(distinct)
@@ -75,13 +81,25 @@ class Gaussian(ExponentialFamily):
 
     # The same on the kernel, with T(x) = (x - centre, (x - centre)^2)
 
-    def on_normal_scale(self, values: Block) -> Block:
+    @staticmethod
+    def on_normal_scale(values: Block) -> Block:
         return values
 
-    def features(self, values: Block) -> Matrix:
-        centred = self.on_normal_scale(values) - self.constants["centre"].cpu().numpy()
+    def centred(self, values: Block) -> Block:
+        """With 0 in the gaps."""
+        centred: Block = self.on_normal_scale(values) - self.constants["centre"].cpu().numpy()
         centred[np.isnan(centred)] = 0.0
-        return np.stack([centred, centred**2], axis=-1).reshape(len(values), -1)
+        return centred
+
+    def features(self, values: Any) -> Matrix:
+        if not is_sparse(values):
+            y = self.centred(values)
+            return interleaved(values, y, y**2)
+        zero = -self.constants["centre"].cpu().numpy()  # y where x is 0
+        base = zero[values.indices]
+        y = np.nan_to_num(values.data + base)
+        lists = interleaved(values, y - base, y**2 - base**2)
+        return Shifted(lists, np.stack([zero, zero**2], axis=1).ravel())
 
     def natural(self, mean: Tensor, variance: Tensor) -> Natural:
         offset = mean - self.constants["centre"]
@@ -89,29 +107,43 @@ class Gaussian(ExponentialFamily):
 
     @staticmethod
     def from_moments(m: Tensor, m_squared: Tensor, precision: Tensor, log_var: Tensor) -> Natural:
-        eta = torch.stack([m * precision, -precision / 2], dim=-1).flatten(-2)
-        return Natural(eta, (m_squared * precision + log_var + _LOG_TWO_PI) / 2)
+        eta = torch.stack([m * precision, -precision.expand_as(m) / 2], dim=-1).flatten(-2)
+        return Natural(eta, (m_squared * precision + log_var + LOG_TWO_PI) / 2)
 
     def least_variance(self, mean: Tensor) -> Tensor:
         resolved = self.constants["resolution"] ** 2 / (2 * math.pi)
         # Far from the centre, a smaller variance would be lost in the rounding of the squares.
         return resolved.maximum(1e-12 * (mean - self.constants["centre"]) ** 2)
 
+    def floor(self, mean: Tensor) -> Tensor:
+        """The least variances [..., K, D] or, if those are shared, [..., 1, D]."""
+        least = self.least_variance(mean)
+        return least.amax(-2, keepdim=True) if self.shared else least
+
+    def pooled(self, of_components: Tensor, axis: int = -2) -> Tensor:
+        """Added up over the components, if they share their spread."""
+        return of_components.sum(axis, keepdim=True) if self.shared else of_components
+
     def maximize(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
         first, second = statistics.sums[..., 0::2], statistics.sums[..., 1::2]
         offset = first / statistics.n_observed
-        variance = second / statistics.n_observed - offset**2
+        variance = self.pooled(second - first * offset) / self.pooled(statistics.n_observed)
         return self.project(offset + self.constants["centre"], variance)
 
     def project(self, mean: Tensor, variance: Tensor) -> Parameters:
-        return self.named(mean, variance.maximum(self.least_variance(mean)))
+        return self.named(mean, variance.maximum(self.floor(mean)))
 
     def advice(self, fitted: FittedBlock) -> dict[int, str]:
         values, responsibilities, own = fitted.values, fitted.responsibilities, fitted.parameters
         mean, variance = (own[name] for name in self.domains)
-        held = variance <= 1.01 * self.least_variance(mean)
+        held = variance <= 1.01 * self.floor(mean)
         outliers = _outliers(values, self.on_normal_scale(values), responsibilities, mean)
         return too_narrow(held, fitted) | outliers
+
+
+class TiedDiagonalGaussian(Gaussian):
+    name, covariance, shared = "gaussian", "tied_diag", ("variance",)
+    takes_any_prior = False
 
 
 def _outliers(

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
-from mixzoo.data.table import Block
+from mixzoo.data.blocks import Block
 from mixzoo.models.families.base import Summary
 from mixzoo.models.families.gaussian import Gaussian
 from mixzoo.models.part import Natural
@@ -29,6 +29,7 @@ class Lognormal(Gaussian):
     kind = "positive"
     domains = {"mean_of_log": constraints.real, "variance_of_log": constraints.positive}
     uncalibrated = {**Gaussian.uncalibrated, "spread": 10.0, "reach": 100.0, "unit": 1e-100}
+    takes_sparse = False
 
     def distribution(self, mean_of_log: Tensor, variance_of_log: Tensor) -> Distribution:
         return dist.LogNormal(mean_of_log, variance_of_log.sqrt())
@@ -41,7 +42,8 @@ class Lognormal(Gaussian):
         steps = np.diff(np.sort(summary.sample, axis=0), axis=0, prepend=0.0)
         return of_logs | {"unit": np.where(steps > 0, steps, summary.high).min(axis=0)}
 
-    def on_normal_scale(self, values: Block) -> Block:
+    @staticmethod
+    def on_normal_scale(values: Block) -> Block:
         return np.log(values)
 
     def log_base(self, values: Block) -> NDArray[np.float64]:
@@ -58,3 +60,8 @@ class Lognormal(Gaussian):
         """In whole days, 1 and 2 are far apart on the log scale, and 101 and 102 are not."""
         step = (self.constants["unit"].log() - mean).exp().log1p().clamp(max=math.log(2))
         return super().least_variance(mean).maximum(step**2 / (2 * math.pi))
+
+
+class TiedDiagonalLognormal(Lognormal):
+    name, covariance, shared = "lognormal", "tied_diag", ("variance_of_log",)
+    takes_any_prior = False

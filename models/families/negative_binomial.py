@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
-from mixzoo.data.table import Block
+from mixzoo.data.blocks import Block
 from mixzoo.models.families.base import Family, Summary
 from mixzoo.models.families.forms import FamilyForm, Tabulated
 from mixzoo.models.part import FLOOR, Natural, Statistics

@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
-from mixzoo.data.table import Block
+from mixzoo.data.blocks import Block, beside_listed, listed, row_sums, zero_filled
 from mixzoo.models.families.base import ExponentialFamily, Summary
 from mixzoo.models.families.counts import log_factorials
 from mixzoo.models.families.forms import FittedBlock
@@ -33,13 +33,14 @@ from mixzoo.models.spaces import Parameters
 
 _MOST_IN_FLOAT32 = 2000  # the sum of the columns' largest counts
 _OVERDISPERSED = 1.5  # variance over mean, and by at least five standard errors
+_LUCKY_SQUARES = 20  # more, for among rare events a few double counts pass any multiple of those
 
 
 class Poisson(ExponentialFamily):
     kind = "count"
     domains = {"rate": constraints.positive}
     uncalibrated = {"shape": 1.0, "rate": 1e-6, "largest": 1e6}
-    has_exposed_form = True
+    has_exposed_form = takes_sparse = True
 
     def prior(self, shape: Any = None, rate: Any = None) -> dict[str, Distribution]:
         return {"rate": dist.Gamma(shape, rate)}
@@ -69,15 +70,14 @@ class Poisson(ExponentialFamily):
     # log p(x) = x * log rate - exposure * rate + x * log exposure - log x!
 
     def features(self, values: Block) -> Matrix:
-        counts: Matrix = np.fmax(values, 0.0) if np.isnan(values.min()) else values
-        return counts
+        return zero_filled(values)
 
     def log_base(self, values: Block) -> NDArray[np.float64]:
         return -log_factorials(values)
 
     def log_base_under(self, values: Block, exposure: Block) -> NDArray[np.float64]:
-        of_exposure: NDArray[np.float64] = np.nansum(values * np.log(exposure), axis=1)
-        return of_exposure + self.log_base(values)
+        of_exposure = listed(zero_filled(values)) * beside_listed(values, np.log(exposure))
+        return row_sums(values, of_exposure) + self.log_base(values)
 
     def natural(self, rate: Tensor) -> Natural:
         return Natural(rate.clamp(min=self._least_rate).log(), rate)  # each [..., K, D]
@@ -99,7 +99,9 @@ class Poisson(ExponentialFamily):
         spread = (responsibilities @ counts**2 - 2 * products + squared_means).sum(0)  # [D]
         expected = means.sum(0).clamp(min=FLOOR)
         noise = (means + 2 * squared_means).sum(0).sqrt()
-        plain = (spread > _OVERDISPERSED * expected) & (spread > expected + 5 * noise)
+        plain = (spread > _OVERDISPERSED * expected) & (
+            spread > expected + 5 * noise + _LUCKY_SQUARES
+        )
         return {
             column: f"is overdispersed: within clusters its variance is "
             f"{spread[column] / expected[column]:,.1f} times its mean, where a Poisson's is 1; "

@@ -25,6 +25,14 @@ def most_prior_rows(summary: Summary) -> float:
     return max(2, min(summary.width / _COLUMNS_PER_ROW, _MOST_OF_THE_ROWS * summary.n_rows))
 
 
+def prior_shares(summary: Summary) -> NDArray[np.float64]:
+    """The count that a prior adds to each column [D] of a multinomial."""
+    if not follows_rates(summary):
+        return np.ones(len(summary.mean))
+    counts: NDArray[np.float64] = np.maximum(summary.mean / summary.mean.mean() / 2, LEAST_COUNT)
+    return counts
+
+
 def prior_answers(summary: Summary, n_levels: int) -> NDArray[np.float64]:
     """The count that a prior adds to each answer [L, D]. It is 1 where all are equally common."""
     if not follows_rates(summary):

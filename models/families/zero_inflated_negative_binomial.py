@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
-from mixzoo.data.table import Block
+from mixzoo.data.blocks import Block
 from mixzoo.models.families.base import Family, Summary
 from mixzoo.models.families.counts import unplaced_zeros
 from mixzoo.models.families.forms import FamilyForm, FittedBlock

@@ -17,11 +17,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
-from mixzoo.data.table import Block
+from mixzoo.data.blocks import Block, listed, zero_filled
 from mixzoo.models.families.base import ExponentialFamily, Summary
 from mixzoo.models.families.counts import log_factorials, unplaced_zeros
 from mixzoo.models.families.forms import FittedBlock
-from mixzoo.models.kernel import Matrix
+from mixzoo.models.kernel import Matrix, interleaved
 from mixzoo.models.part import FLOOR, Natural, Statistics, floored_log, off_bounds
 from mixzoo.models.spaces import Parameters
 
@@ -32,6 +32,7 @@ class ZeroInflatedPoisson(ExponentialFamily):
     kind = "count"
     domains = {"rate": constraints.positive, "extra_zeros": constraints.unit_interval}
     uncalibrated = {"rate": 1e-3}
+    takes_sparse = True
 
     def prior(
         self, shape: Any = 1.0, rate: Any = None, alpha: Any = 1.0, beta: Any = 1.0
@@ -54,7 +55,8 @@ class ZeroInflatedPoisson(ExponentialFamily):
     # The same on the kernel, with T(x) = ([x > 0], x)
 
     def features(self, values: Block) -> Matrix:
-        return np.stack([values > 0, np.fmax(values, 0.0)], axis=-1).reshape(len(values), -1)
+        counts = listed(zero_filled(values))
+        return interleaved(values, counts > 0, counts)
 
     def log_base(self, values: Block) -> NDArray[np.float64]:
         return -log_factorials(values)
