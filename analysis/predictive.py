@@ -48,6 +48,9 @@ def predictive_check(fit: Fit) -> pd.DataFrame:
     with isolated():
         replicated = np.where(np.isnan(observed), np.nan, _replicate(fit, places, table))
 
+    on_log_scale = np.array([fit.column(name).kind == "positive" for name in names])
+    for values in (observed[None], replicated):  # or a few large ones would decide every statistic
+        values[:, on_log_scale] = np.log(values[:, on_log_scale])
     own, others = _statistics(fit, names, observed[None]), _statistics(fit, names, replicated)
     records = []
     for label, (value,) in own.items():
@@ -114,7 +117,10 @@ def _statistics(
     centred = np.where(present, centred - centred.sum(axis=-1, keepdims=True) / counts, 0)
     products = centred @ centred.transpose(0, 2, 1)
     found = {}
-    shown = names if fit.schema.named else [f"column {name}" for name in names]
+    shown = [
+        "log " * (fit.column(name).kind == "positive") + "column " * (not fit.schema.named) + name
+        for name in names
+    ]
     with np.errstate(all="ignore"):
         for d, name in enumerate(shown):
             kind, n = fit.column(names[d]).kind, counts[d, 0]

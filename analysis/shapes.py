@@ -27,6 +27,7 @@ from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.runtime import Stream, random_stream
 from mixzoo.inference.search.growth import Clusters, Grower, GrowthRows
 from mixzoo.inference.search.ranking import are_lone
+from mixzoo.inference.search.spectral import Spectrum
 from mixzoo.inference.thresholds import FEWEST_NEW, GROWTH_STEPS, MOST_ROUNDS
 from mixzoo.models.catalogue import Catalogue, models_for, with_covariance
 from mixzoo.models.spaces import stacked, unstacked
@@ -202,7 +203,8 @@ class _Candidate:
         self.model = models_for(schema, patterns, [1], "dirichlet", {}, catalogue, search.device)[1]
         self.data = Dataset(self.model.feature_map(patterns), patterns)
         next(iter(self.data))  # whose batch the grower shares
-        rows = GrowthRows(self.data.as_batch(len(table)), torch.float64, search.n_rows)
+        batch = self.data.as_batch(len(table))
+        rows = GrowthRows(batch, torch.float64, search.n_rows, Spectrum.if_rare(batch))
         self.grower = Grower(self.model, rows, search.rng)
         self.places = torch.from_numpy(patterns.input()[0]).to(search.device)
         given = [

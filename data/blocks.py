@@ -26,6 +26,23 @@ def dense(block: Any, columns: Columns = ALL) -> Block:
     return found
 
 
+def rows_of(block: Any, rows: slice | NDArray[np.intp]) -> Any:
+    """A run of rows shares its memory with the block, even if that is sparse."""
+    if not isinstance(rows, slice):
+        return block[rows] if is_sparse(block) else block.take(rows, axis=0)
+    start, stop, step = rows.indices(block.shape[0])
+    if not is_sparse(block) or step != 1 or stop <= start:
+        return block[rows]
+    ends, run = (
+        block.indptr[start : stop + 1],
+        scipy.sparse.csr_array((stop - start, block.shape[1])),
+    )
+    # SciPy's constructor would copy these.
+    run.data, run.indices = block.data[ends[0] : ends[-1]], block.indices[ends[0] : ends[-1]]
+    run.indptr = ends - ends[0]
+    return run
+
+
 def listed(block: Any) -> NDArray[Any]:
     """The cells that are stored: all of a dense block."""
     cells: NDArray[Any] = block.data if is_sparse(block) else block

@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import pyarrow as pa
+
 from mixzoo.data import sparse_input
 from mixzoo.data.covariates import are_complete
 from mixzoo.data.design import Design, read_design, weighted_patterns, within
@@ -133,6 +135,7 @@ class Source:
         if self._reading is None and (given := self._sparse_input()) is not None:
             self._read_as(sparse_input.for_fitting(given, self.options, family, kinds))
             del given
+            pa.default_memory_pool().release_unused()  # which held the text of a log's lines
         options, first, reading = self.options, self.first, self._reading
         if reading is None and first.named and not (options.columns or isinstance(family, Mapping)):
             refuse_a_log(first)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from mixzoo.data.blocks import Block, dense, is_missing, is_sparse, stacked, stored_arrays
+from mixzoo.data.blocks import Block, dense, is_missing, rows_of, stacked, stored_arrays
 
 Kind = Literal["binary", "choice", "count", "real", "positive"]
 CONTINUOUS = ("real", "positive")
@@ -72,11 +72,7 @@ class Table:
         return len(self.frequency)
 
     def __getitem__(self, rows: slice | NDArray[np.intp]) -> "Table":
-        arrays = [
-            own[rows] if isinstance(rows, slice) or is_sparse(own) else own.take(rows, axis=0)
-            for own in self.arrays
-        ]
-        return self.like(arrays, self.frequency[rows])
+        return self.like([rows_of(own, rows) for own in self.arrays], self.frequency[rows])
 
     @property
     def arrays(self) -> list[NDArray[Any]]:

@@ -23,7 +23,7 @@ from mixzoo.models.spaces import Parameters
 
 GAUSS_HERMITE = {-math.sqrt(3): 1 / 6, 0.0: 4 / 6, math.sqrt(3): 1 / 6}  # nodes and weights
 _MOST_FOR_A_GRID = 2  # unknowns; past this, two points on each axis stand in for a grid
-_FIRST_SCALE, _ON_A_BOUND, _OFF_THE_BOUND = 0.1, 20.0, 5.0
+_FIRST_SCALE, _ON_A_BOUND, _OFF_THE_BOUND = 0.1, 8.0, 5.0
 
 
 class NormalGuide(Guide[P]):

@@ -42,7 +42,9 @@ def fit_em(starts: Starts, settings: Settings, monitor: Monitor) -> Fit:
             slot = monitor.checkpoint.slot()
             em, tick = EM(model, data), lambda _: bar.update()
             leap = Leap.if_it_pays(em)
-            final = ascend(em, race.winner.states, fine, slot=slot, tick=tick, leap=leap)
+            best = race.winner.states
+            best = starts.for_all_rows(best) if earlier is None and race.searches else best
+            final = ascend(em, best, fine, slot=slot, tick=tick, leap=leap)
             # What looked converged may have been a plateau on the way to one row.
             if _n_lone(model, data, final) > race.winner.standing.n_lone and race.searches:
                 once, slot = replace(fine, max_steps=0), monitor.checkpoint.slot()

@@ -6,6 +6,7 @@ A pattern is a distinct row, a cell is one column of a pattern, and a cycle is t
 # Small and large data
 MANY_PATTERNS = 10_000  # past this there are many optima that differ only in a few rows
 SEARCH_ROWS = 200_000  # starts are compared on a sample this large, if the data is twice that
+SEARCH_ROWS_PER_FEATURE, FEWEST_SEARCH_ROWS = 10, 10_000  # of a component, if columns correlate
 MOST_TABULATED = 1_000_000  # distinct values, for a family that has no closed forms
 MANY_TABULATED, TABULATED_SEARCH_ROWS = 10_000, 2000  # past so many of those, a smaller sample
 SMALL_FOR_GPU = 100_000  # cells; launching kernels would take longer than the CPU does
@@ -38,6 +39,7 @@ BATCH_NUMBERS, MOST_IN_BATCH = 250_000, 1024  # alike on all devices, so runs ca
 
 # Objectives this close count as the same optimum
 SAME_OPTIMUM, SAME_PER_PATTERN, SAME_PER_ROW, SAME_SHARE_IF_MANY = 0.01, 2e-5, 1e-6, 1e-5
+MANY_PARAMETERS, SAME_PER_PARAMETER = 5000, 0.01  # past so many, optima differ in what they overfit
 SAME_CLUSTER = 0.97  # and so do optima whose clusters' responsibilities all have this cosine
 NEAR_OPTIMUM, STARTS_IF_NEAR = 5.0, 32  # with another optimum so near, "auto" takes so many starts
 
@@ -88,6 +90,11 @@ FEWEST_TO_SHAKE, SHAKEN_SHARE = 4, 0.25  # of the components, dropped before eve
 THINNING_PRICES = 1.5  # SVI tries to do without a component that gains under so many BIC penalties
 MOST_SIZING_FAILURES = 2  # rounds in a row that find no further cluster, when K is "auto"
 EXPECTED_AUTO_COMPONENTS = 64  # for which chunks are sized, when K is "auto"
+
+# Rare events: at least so many counts and yes/no columns, in which under this share is not 0
+RARE_COLUMNS, RARE_SHARE, RARE_ROWS = 100, 0.05, 256  # as so many rows show
+ROWS_PER_CENTRE, K_MEANS_STEPS = 1000, 20
+BORROWED_EVENTS, SMOOTHED_STEPS = 0.5, 8  # in an average column of each component
 
 # MCMC
 GOOD_R_HAT, GOOD_ESS = 1.01, 400  # of every parameter, as Vehtari and others (2021) advise

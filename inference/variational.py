@@ -98,8 +98,8 @@ def _run_noisy_svi(
     mean_field: MeanField, data: Dataset, settings: Settings, monitor: Monitor, start: Parameters
 ) -> Ascent:
     model, space, size = mean_field.model, mean_field.space, minibatch_size(settings, data.patterns)
-    elbo, natural = ChunkedELBO(mean_field, data.workers), settings.optimizer == "natural"
-    rate = settings.learning_rate
+    natural, rate = settings.optimizer == "natural", settings.learning_rate
+    elbo = ChunkedELBO(mean_field, data.workers, natural)
     optimizer = NaturalGradient(elbo, rate or 1.0) if natural else Adam(rate, settings.betas)
     on_sample = CAVI(mean_field, data.sample(thresholds.JUDGED_ROWS))
     recorded = space.first(thresholds.MOST_RECORDED).shapes

@@ -10,7 +10,7 @@ import torch
 from torch import Generator, Tensor
 from torch.distributions import Distribution
 
-from mixzoo.data.blocks import dense, is_missing
+from mixzoo.data.blocks import dense, is_missing, is_sparse
 from mixzoo.data.errors import InputError
 from mixzoo.data.table import COVARIATES, Table
 from mixzoo.models.feature_map import FeatureMap
@@ -109,7 +109,8 @@ class Batch:
     @property
     def nbytes(self) -> int:
         of_covariates = self.covariates.nbytes if self.covariates else 0
-        return self.features.nbytes + self.table.nbytes + of_covariates
+        is_view = any(map(is_sparse, self.table.blocks))  # of rows that stay in memory anyway
+        return self.features.nbytes + self.table.nbytes * (not is_view) + of_covariates
 
     @cached_property
     def log_base(self) -> Tensor:

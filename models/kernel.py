@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from mixzoo.data import blocks
 from mixzoo.data.blocks import is_sparse
 
 
@@ -26,7 +27,26 @@ class Shifted(NamedTuple):
     scale: NDArray[np.float64] | float = 1.0  # [N]
 
 
-Matrix: TypeAlias = NDArray[Any] | scipy.sparse.csr_array | Shifted
+class Quadratic(NamedTuple):
+    """The columns, and then each times itself and those before it. They are made on the device."""
+
+    columns: NDArray[np.float64]  # [N, D]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        n_rows, width = self.columns.shape
+        return n_rows, width * (width + 3) // 2
+
+    def write(self, target: Tensor) -> None:
+        """Into [F, N]."""
+        width = self.columns.shape[1]
+        columns, *products = target.split([width, *range(1, width + 1)])
+        columns.copy_(torch.from_numpy(self.columns).to(target.device).T)
+        for column, own in zip(columns, products, strict=True):
+            torch.mul(column, columns[: len(own)], out=own)
+
+
+Matrix: TypeAlias = NDArray[Any] | scipy.sparse.csr_array | Shifted | Quadratic
 """Features [N, F]: numbers or, in a boolean array, indicators."""
 
 _SMALL = 1 << 15  # below this many cells, one dense product beats any cleverness
@@ -48,8 +68,7 @@ class Features:
             if isinstance(piece, Shifted)
         ]
         listed = [self._worth_listing(array, device) for array in arrays]
-        dense = [array for array, sparse in zip(arrays, listed, strict=True) if not sparse]
-        self._dense = _Dense(dense, device)
+        self._dense = _Dense(list(compress(arrays, np.logical_not(listed))), device)
         self._sparse = None
         if any(listed):
             self._sparse = _Lists(list(compress(arrays, listed)), device)
@@ -61,7 +80,7 @@ class Features:
             self._n_dense = int((~is_listed).sum())
 
     def _worth_listing(self, piece: Any, device: torch.device) -> bool:
-        may_be_sparse = piece.dtype == bool or is_sparse(piece)
+        may_be_sparse = is_sparse(piece) or (isinstance(piece, np.ndarray) and piece.dtype == bool)
         if not may_be_sparse or self.n_rows * self.width < _SMALL or not piece.shape[1]:
             return False
         ones = np.count_nonzero(piece) if isinstance(piece, np.ndarray) else piece.nnz
@@ -158,13 +177,13 @@ class _Scores(torch.autograd.Function):
 
 class _Dense:
     def __init__(self, pieces: Sequence[Any], device: torch.device) -> None:
-        arrays = [p if isinstance(p, np.ndarray) else p.toarray() for p in pieces]
-        # Indicators cross to the device as bytes.
-        parts = [torch.from_numpy(array).to(device).T for array in arrays]
-        shape = (sum(map(len, parts)), parts[0].shape[1])
-        rows = torch.empty(shape, dtype=torch.float64, device=device)
-        for target, part in zip(rows.split([len(p) for p in parts]), parts, strict=True):
-            target.copy_(part)
+        widths = [piece.shape[1] for piece in pieces]
+        rows = torch.empty(sum(widths), pieces[0].shape[0], dtype=torch.float64, device=device)
+        for target, piece in zip(rows.split(widths), pieces, strict=True):
+            if isinstance(piece, Quadratic):
+                piece.write(target)
+            else:  # indicators cross to the device as bytes
+                target.copy_(torch.from_numpy(blocks.dense(piece)).to(device).T)
         self._rows = {torch.float64: rows}
         self.size = rows.numel()
 

@@ -11,6 +11,7 @@ from mixzoo.models.membership.base import SHARES
 from mixzoo.models.spaces import Parameters
 
 PILOT_ROWS = 256
+_PARTING_STEPS = 8  # of EM on the pilot rows, with independent columns
 _TRIES = 6  # seed rows that a greedy start chooses among
 
 
@@ -51,6 +52,13 @@ class Seeder:
             blends[starts, component, tried[starts, kept]] += pull[:, component]
             nearest = after[starts, kept]
         starts_at = self._fit(blends * weights[..., None])
+        # Correlations would explain clusters away while those still overlap, so part them first.
+        for _ in range(
+            _PARTING_STEPS * any(own.correlates for own in self.pilot.feature_map.families)
+        ):
+            starts_at = self._fit(
+                blends + self.pilot.responsibilities(starts_at).values.cpu().numpy()
+            )
         if self.logit is None:
             return starts_at
         return {**starts_at, **self.logit.with_shares(starts_at[SHARES])}

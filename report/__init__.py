@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from mixzoo.report.effects import plot_membership, plot_odds_ratios, plot_outcomes
     from mixzoo.report.images import plot_mean_images, plot_sample_images, plot_typical_images
     from mixzoo.report.profiles import plot_profiles
+    from mixzoo.report.scatter import plot_scatter
+    from mixzoo.report.shares import plot_shares
 
 __all__ = [
     "animate",
@@ -24,14 +26,25 @@ __all__ = [
     "plot_predictive",
     "plot_profiles",
     "plot_sample_images",
+    "plot_scatter",
     "plot_selection",
+    "plot_shares",
     "plot_typical_images",
 ]
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that writing a table doesn't wait for matplotlib."""
-    homes = "amounts", "convergence", "diagnostics", "effects", "images", "profiles"
+    homes = (
+        "amounts",
+        "convergence",
+        "diagnostics",
+        "effects",
+        "images",
+        "profiles",
+        "scatter",
+        "shares",
+    )
     for home in homes * (name in __all__):
         if hasattr(module := import_module(f"mixzoo.report.{home}"), name):
             return getattr(module, name)

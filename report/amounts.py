@@ -19,6 +19,7 @@ from mixzoo.data.errors import InputError
 from mixzoo.inference.result import Fit
 from mixzoo.report.style import (
     INK,
+    MOST_IN_LEGEND,
     Fitted,
     OwnFigure,
     add_legend,
@@ -28,8 +29,6 @@ from mixzoo.report.style import (
     finish,
     fit_of,
 )
-
-_MOST_IN_LEGEND = 12
 
 
 def plot_histogram(
@@ -55,13 +54,14 @@ def plot_histogram(
     few = fit.column(name).kind == "count" and len(view.grid) <= 40
     for k, colour in enumerate(cluster_colours(fit.n_components)):
         weight = f" ({fit.weights[k]:.0%})" if step is None else ""
-        label = f"cluster {k}{weight}" if k < min(fit.n_clusters, _MOST_IN_LEGEND) else None
+        label = f"cluster {k}{weight}" if k < min(fit.n_clusters, MOST_IN_LEGEND) else None
         ax.plot(view.grid, view.curves[k], color=colour, lw=2, marker="." * few, label=label)
     ax.plot(view.grid, view.curves.sum(axis=0), color=INK, lw=1.2, ls="--", label="sum")
     tail = f"  ({view.beyond:.1%} of rows lie further right)" if view.beyond > 1e-9 else ""
     scaled = f" × {fit.schema.scale:.4g}" if fit.schema.scale != 1 else ""
     exposure = fit.column(name).exposure
     per = f" / {as_typed(exposure.column.name)}" if exposure and exposure.column else ""
+    per = " / the row's total" if fit.of_column(name)[0].shares_a_total else per
     ax.set(xlabel=as_typed(name) + scaled + per + tail, ylabel="density", title="")
     if view.is_log:
         ax.set(xscale="log", ylabel="density of the logarithm")

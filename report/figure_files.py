@@ -3,18 +3,30 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from matplotlib.axes import Axes
 from PIL import Image
 
 from mixzoo.analysis.marginals import has_values, most_telling
-from mixzoo.report import amounts, convergence, diagnostics, effects, images, profiles
+from mixzoo.inference.result import Fit
+from mixzoo.report import (
+    amounts,
+    convergence,
+    diagnostics,
+    effects,
+    images,
+    profiles,
+    scatter,
+    shares,
+)
 from mixzoo.report.run import Run
 from mixzoo.report.style import OwnFigure
 
 DPI = 144
 _MOST_HISTOGRAMS, _MOST_VARIABLES = 4, 12
+_MANY_COUNTS = 13  # columns, from which their shares say more than a few histograms
 
 
 @dataclass(frozen=True)
@@ -52,17 +64,9 @@ def write_figures(folder: Path, run: Run) -> list[FigureFile]:
         caption = "The members that each cluster explains best and worst, in a sample of the rows."
         draw("clusters", "typical_images", partial(images.plot_typical_images, fit), caption)
     else:
-        n_items = sum(bool(column.levels) for column in fit.schema.columns)
-        if n_items:
-            caption = "The chance of each answer in each cluster."
-            if n_items > profiles.MOST_ITEMS:
-                caption += f" These are the {profiles.MOST_ITEMS} items that separate them best."
-            draw("clusters", "profiles", partial(profiles.plot_profiles, fit), caption)
-        names = [c.name for c in most_telling(fit) if not c.levels and has_values(fit, c.name)]
-        for index, name in enumerate(names[:_MOST_HISTOGRAMS]):
-            caption = f"{name}: bars are the data, coloured by the clusters that claim them."
-            plot = partial(amounts.plot_histogram, fit, column=name)
-            draw("clusters", f"histogram_{index}", plot, caption)
+        names = _worth_a_histogram(fit)
+        for name, plot, caption in _cluster_figures(fit, names):
+            draw("clusters", name, plot, caption)
         if names and fit.has_whole_path and fit.method != "mcmc":
             amounts.animate(fit, column=names[0]).save(folder / "animation.gif")
             keep("steps", folder / "animation.gif", f"{fit.method.upper()}, step by step.", 100)
@@ -105,6 +109,45 @@ def write_figures(folder: Path, run: Run) -> list[FigureFile]:
                 "steps", "svi_gradient_norms", plot, "The size of each parameter's gradient in SVI."
             )
     return written
+
+
+def _worth_a_histogram(fit: Fit) -> list[str]:
+    """Not the columns of a basket, each of which says little alone."""
+    is_wide = sum(column.kind == "count" for column in fit.schema.columns) > shares.MOST_LINES
+    names = (
+        column.name
+        for column in most_telling(fit)
+        if not (column.levels or (is_wide and column.kind == "count"))
+        and not fit.model.families[fit.place(column.name)[0]].shares_a_total
+        and has_values(fit, column.name)
+    )
+    return list(islice(names, _MOST_HISTOGRAMS))
+
+
+def _cluster_figures(
+    fit: Fit, histograms: list[str]
+) -> Iterator[tuple[str, Callable[[Axes], Axes], str]]:
+    if n_items := sum(bool(column.levels) for column in fit.schema.columns):
+        caption = "The chance of each answer in each cluster."
+        if n_items > profiles.MOST_ITEMS:
+            caption += f" These are the {profiles.MOST_ITEMS} items that separate them best."
+        yield "profiles", partial(profiles.plot_profiles, fit), caption
+    n_counts = sum(column.kind == "count" for column in fit.schema.columns)
+    if n_counts >= _MANY_COUNTS or any(family.shares_a_total for family in fit.model.families):
+        caption = "What each cluster's counts consist of."
+        if n_counts > shares.MOST_LINES:
+            caption += (
+                f" Of {n_counts:,} columns, these most set the clusters apart, in their order."
+            )
+        if fit.n_clusters > shares.MOST_CLUSTERS:
+            caption += f" Only the first {shares.MOST_CLUSTERS} clusters are drawn."
+        yield "shares", partial(shares.plot_shares, fit), caption
+    if len(scatter.telling_pair(fit)) == 2:
+        caption = "Each dot is a row in its cluster's colour, and a line holds 95% of a cluster."
+        yield "scatter", partial(scatter.plot_scatter, fit), caption
+    for index, name in enumerate(histograms):
+        caption = f"{name}: bars are the data, coloured by the clusters that claim them."
+        yield f"histogram_{index}", partial(amounts.plot_histogram, fit, column=name), caption
 
 
 def _effect_figures(run: Run) -> Iterator[tuple[str, str, Callable[[Axes], Axes], str]]:

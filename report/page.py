@@ -52,7 +52,7 @@ def write_report(folder: Path, run: Run) -> None:
         "statistics": fit_statistics(fit),
         "figures": write_figures(folder / "figures", run),
         "colours": [to_hex(colour) for colour in cluster_colours(fit.n_components)],
-        "families": reading.families_in_words(fit.schema),
+        "families": reading.families_in_words(fit.schema, fit.model.covariance),
         "inputs": reading.inputs_in_words(run.plan),
         "missing": reading.gaps_in_words(run.plan),
         "notes": merged(run.plan.remarks, width=300),
@@ -61,6 +61,8 @@ def write_report(folder: Path, run: Run) -> None:
         "weights": weights,
         "methods": tables.methods_table(run),
         "selection": tables.selection_table(run.sweep),
+        "shapes": (shapes := tables.shapes_table(fit)),
+        "about_shapes": "" if shapes is None else tables.shapes_in_words(fit),
         "goodness": tables.goodness_in_words(run.checks.goodness),
         "classification": _square(classification, "assigned to", "cluster", ".3f"),
         "residuals": None,
@@ -110,7 +112,7 @@ def summary_html(fit: Fit | None, title: str) -> str:
     context: dict[str, Any] = {"fit": fit, "title": title}
     if fit is not None:
         context |= information_criteria(fit.log_likelihood, fit.n_parameters, fit.n_rows)
-        context["families"] = reading.families_in_words(fit.schema)
+        context["families"] = reading.families_in_words(fit.schema, fit.model.covariance)
         context["parameters"] = tables.parameter_table(fit, 25 if fit.schema.named else 4)
     return _templates().get_template("summary.html").render(context)
 

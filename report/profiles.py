@@ -25,6 +25,7 @@ from mixzoo.report.style import (
 
 MOST_ITEMS, _MOST_LEVELS, _MOST_CLUSTERS, _MOST_NUMBERS = 60, 12, 16, 320
 _SPAN = 0.88  # of a cluster's column
+_RARE = 0.25  # if no chance is as high, the highest gets a full bar
 Box = tuple[float, float, float, float, int]  # left, top, width, height, cluster
 
 
@@ -92,17 +93,22 @@ def _answer_by_answer(
     ax.set(ylim=(len(lines) - 0.5, -0.5), xticks=[])
     ax.set_yticks(range(len(lines)), [text for text, _ in lines], fontsize=9)
     boxes: list[Box] = []
+    largest = max(values.max() for _, values in lines if values is not None)
+    whole = largest if 0 < largest < _RARE else 1.0
+    if whole < 1:
+        ax.set_xlabel(f"a bar of full length is {whole:.1%}", fontsize=9)
     for y, (label, (_, values)) in enumerate(zip(ax.get_yticklabels(), lines, strict=True)):
         if values is None and label.get_text().isascii():
             label.set_fontweight("bold")
         for k, chance in enumerate([] if values is None else values):
-            boxes += [(k, y - 0.4, _SPAN, 0.8, -1), (k, y - 0.4, _SPAN * chance, 0.8, k)]
+            length = _SPAN * chance / whole
+            boxes += [(k, y - 0.4, _SPAN, 0.8, -1), (k, y - 0.4, length, 0.8, k)]
             if len(lines) * size <= _MOST_NUMBERS:
-                inside = chance > 0.7
+                inside = chance > 0.7 * whole
                 ax.text(
-                    k + _SPAN * chance + (-0.015 if inside else 0.015),
+                    k + length + (-0.015 if inside else 0.015),
                     y,
-                    f"{chance:.0%}",
+                    f"{chance:.{int(whole < 1)}%}",
                     color="white" if inside and k not in (1, 4, 11) else INK,
                     ha="right" if inside else "left",
                     va="center_baseline",

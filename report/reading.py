@@ -19,14 +19,17 @@ def printable(text: str) -> str:
     return line.encode(encoding, "backslashreplace").decode(encoding)
 
 
-def families_in_words(schema: Schema) -> list[str]:
+def families_in_words(schema: Schema, covariance: str | None) -> list[str]:
     names: dict[str, list[str]] = {}
     for column in schema.columns:
         family = f"{column.family} {column.exposure}" if column.exposure else column.family
+        if covariance and column.family in ("gaussian", "lognormal"):
+            family += f", with the covariance {covariance}"
         names.setdefault(family, []).append(column.name)
     if not schema.named and len(names) == 1:
         return [f"{family}: all {len(own):,} columns" for family, own in names.items()]
-    return [f"{family}: {listing(own, 30)}" for family, own in names.items()]
+    most = 30 if schema.absent is None else 5
+    return [f"{family}: {listing(own, most)}" for family, own in names.items()]
 
 
 def inputs_in_words(plan: Plan) -> list[str]:
@@ -50,10 +53,11 @@ def gaps_in_words(plan: Plan) -> str:
     return f"Missing cells: {counts}." if items else ""
 
 
-def short_plan(plan: Plan) -> str:
+def short_plan(plan: Plan, covariance: str | None) -> str:
     """What ``train`` prints before it fits."""
     notes = merged(plan.remarks)
-    lines = [*families_in_words(plan.schema), *inputs_in_words(plan), gaps_in_words(plan)]
+    lines = families_in_words(plan.schema, covariance)
+    lines += [*inputs_in_words(plan), gaps_in_words(plan)]
     lines += notes[:_MOST_NOTES]
     if len(notes) > _MOST_NOTES:
         lines.append(f"{len(notes) - _MOST_NOTES} more notes are in summary.json and the report.")
@@ -81,6 +85,9 @@ def plan_table(plan: Plan) -> pd.DataFrame:
 
 def _levels_in_words(entry: Entry) -> str:
     column = entry.columns[0] if entry.columns else entry.read_as
+    if len(entry.columns) > 1 and not entry.columns[0].multi_select:  # of a log or a matrix
+        names = first_few((_cut(own.name, 30) for own in entry.columns), 3)
+        return f"{len(entry.columns):,} items: {names}"
     if column and (span := column.span) is not None:
         return f"{span[0]:g} to {span[1]:g}"
     levels = [_cut(level, 30) for level in entry.levels]

@@ -20,7 +20,7 @@ from mixzoo.inference.result import Fit
 # Okabe and Ito's colour-blind-safe set, then some of Paul Tol's.
 _PALETTE = "0072B2 E69F00 009E73 CC79A7 56B4E9 D55E00 332288 999933 882255 777777 44AA99 DDCC77"
 INK, FAINT = "#222222", "#d9d9d9"
-WIDTH = 7.2
+WIDTH, MOST_IN_LEGEND = 7.2, 12
 
 
 class Fitted(Protocol):

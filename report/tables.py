@@ -62,6 +62,35 @@ def selection_table(sweep: Sweep) -> pd.DataFrame:
     return pd.DataFrame({"K": sizes, **text})
 
 
+def shapes_table(fit: Fit) -> pd.DataFrame | None:
+    """The families and covariances that were compared, if any were."""
+    if (table := fit.tables.get("shapes")) is None:
+        return None
+    table = table.replace(np.inf, np.nan)
+    text = {
+        "family": [table["families"][0] + " *", *table["families"][1:]],
+        "covariance": table["covariance"],
+        "K": table["n_components"].astype(str),
+    }
+    for key, title in TITLES.items():
+        if key in table:
+            text[title] = [shown(value, _FORMATS.get(key, ",.1f")) for value in table[key]]
+    text["search"] = table["dropped"].map({True: "dropped", False: ""})
+    shapes = pd.DataFrame(text)
+    return shapes.loc[:, (shapes != "").any()]
+
+
+def shapes_in_words(fit: Fit) -> str:
+    table = fit.tables["shapes"]
+    criterion, n_compared = (
+        TITLES["dbic" if "dbic" in table else "bic"],
+        table["n_rows_compared"][0],
+    )
+    rows = f"a sample of {n_compared:,} rows" if n_compared < fit.n_rows else "the rows"
+    dropped = " One that was clearly behind was dropped early." * bool(table["dropped"].any())
+    return f"* chosen by {criterion}, from brief fits to {rows}.{dropped}"
+
+
 def methods_table(run: Run) -> pd.DataFrame:
     """The selected fits, with a column for each method."""
     rows: dict[str, Callable[[Fit], str]] = {
@@ -134,6 +163,8 @@ def _with_intervals(table: pd.DataFrame) -> list[str]:
 
 def parameter_names(table: pd.DataFrame) -> pd.DataFrame:
     what = table["level"].where(table["level"].notna(), table["parameter"])
+    is_of_pair = table["parameter"].str.startswith("covariance")
+    what = what.mask(is_of_pair, table["parameter"] + " with " + what)
     return pd.DataFrame({"column": table["column"].fillna(""), "answer or parameter": what})
 
 

@@ -9,6 +9,9 @@ _MOST_LINES, _MOST_WITH_INTERVALS = 12, 6  # the second is of columns
 
 def describe_run(run: Run) -> str:
     sweep, parts = run.sweep, []
+    if (shapes := tables.shapes_table(run.fit)) is not None:
+        lines = shapes.map(printable).to_string(index=False)
+        parts.append(f"{lines}\n{tables.shapes_in_words(run.fit)}")
     if len(sweep.table) > 1 or "held_out" in sweep.table:
         verdict = f"\n* selected by {tables.TITLES[sweep.criterion]}" * (len(sweep.table) > 1)
         parts.append(tables.selection_table(sweep).to_string(index=False) + verdict)

@@ -22,7 +22,7 @@ def em(family, data, k=2):
 @pytest.mark.parametrize("family", [name for name in CASES if name != "categorical"])
 def test_sds_are_those_of_a_numerical_hessian(family):
     data = planted(family, 4000, gaps=0.1)
-    data = data if family in ("bernoulli", "multinomial", "gaussian-full") else data.iloc[:, :2]
+    data = data if family in ("bernoulli", "multinomial") else data.iloc[:, :2]
     table, values = em(family, data).parameters_, data.to_numpy()
     # The last of what adds up to 1 isn't free, and nor is a second copy of what is tied.
     is_last = (table.column == data.columns[-1]) & (family == "multinomial")

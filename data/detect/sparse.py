@@ -73,7 +73,7 @@ def _guess(items: ListedItems, options: DataOptions) -> tuple[str, str, Plausibl
     if _are_ones(items):
         return "bernoulli", "there or not", Plausible(("multinomial",) * is_log)
     if is_log or (values.min() >= 0 and (options.rounding or not (values % 1).any())):
-        return "poisson", "counts", Plausible(("poisson", "negative_binomial", "multinomial"))
+        return "poisson", "counts", Plausible(("poisson", "multinomial"))
     return "gaussian", "measurements", SETTLED
 
 

@@ -51,8 +51,8 @@ def _read(
     quoted = content.find(b'"') >= 0
     # pandas reads "1.234" as a decimal and "007" as 7, which is not always what they mean.
     dots_in_doubt = (options.decimal or sheet.usual_decimal) == "," and content.find(b".") >= 0
-    keys = options.id, options.label, options.long and options.long.item
-    as_text = names if dots_in_doubt else [name for name in keys if name]
+    as_text = names if dots_in_doubt else [name for name in (options.id, options.label) if name]
+    dtypes = _dtypes(names, head[top.start :], as_text, options.long and options.long.item)
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
             frame = pd.read_csv(
@@ -62,7 +62,7 @@ def _read(
                 index_col=False,
                 skiprows=top.start,
                 nrows=max(options.last_row - top.start, 0) if options.last_row else None,
-                dtype=_dtypes(names, head[top.start :], as_text),
+                dtype=dtypes,
                 skip_blank_lines=False,
                 skipinitialspace=quoted and content.find(f'{separator} "'.encode()) >= 0,
                 keep_default_na=False,
@@ -126,11 +126,15 @@ def _as_utf8(file: File, encoding: str) -> Content:
     return content
 
 
-def _dtypes(names: list[str], top: list[list[str]], as_text: list[str]) -> dict[Any, Any]:
+def _dtypes(
+    names: list[str], top: list[list[str]], as_text: list[str], item: str | None
+) -> dict[Any, Any]:
     kept, dtypes = set(map(fold, as_text)), dict[Any, Any]()
     for index, name in enumerate(names):
         sample = {row[index] for row in top if index < len(row) and row[index]}
-        if fold(name) in kept or any(re.fullmatch("0[0-9]{2,}", cell) for cell in sample):
+        if item and fold(name) == fold(item):  # a log's, which are texts and recur
+            dtypes[index] = "category"
+        elif fold(name) in kept or any(re.fullmatch("0[0-9]{2,}", cell) for cell in sample):
             dtypes[index] = str
         elif len(sample) <= 40 and all(map(is_number, sample)):
             dtypes[index] = "category"  # a byte a cell

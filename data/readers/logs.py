@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import scipy.sparse
 from numpy.typing import NDArray
 
+from mixzoo.data.blocks import rows_of
 from mixzoo.data.cells import Cells
 from mixzoo.data.encoding import numbers_of, refuse_failed_formulas
 from mixzoo.data.errors import InputError, Note, counted, listing
@@ -197,7 +198,7 @@ class Totals:
 
     def listed_sheets(self) -> Iterator[Sheet]:
         for rows in runs_of_rows(self.items.values):
-            items = self.items._replace(values=self.items.values[rows])
+            items = self.items._replace(values=rows_of(self.items.values, rows))
             yield replace(self.ids, frame=self.ids.frame.iloc[rows], items=items)
 
     def dense_sheets(self) -> Iterator[Sheet]:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from mixzoo.data.blocks import rows_of
 from mixzoo.data.errors import InputError
 from mixzoo.data.options import DataOptions
 from mixzoo.data.readers.arrays import rows_per_sheet, sheet_of
@@ -52,7 +53,7 @@ class Matrix:
     def listed_sheets(self) -> Iterator[Sheet]:
         for rows in runs_of_rows(self.items.values):
             frame = pd.DataFrame(index=pd.RangeIndex(rows.start, rows.stop))
-            items = self.items._replace(values=self.items.values[rows])
+            items = self.items._replace(values=rows_of(self.items.values, rows))
             yield Sheet(frame, self.options, named=False, items=items)
 
     def dense_sheets(self) -> Iterator[Sheet]:

@@ -22,11 +22,12 @@ class ChunkedELBO(TraceEnum_ELBO):
     Each chunk is a subsample, so its ELBO estimates the whole one; they are averaged by size.
     On the way it collects the expected ``statistics`` [K, F], which are the gradient of the ELBO
     with respect to the likelihood's coefficients, and the ``entropy`` of the assignments.
+    A ``natural`` gradient needs no more, so then the backward pass ends there.
     """
 
-    def __init__(self, mean_field: MeanField, workers: Workers) -> None:
+    def __init__(self, mean_field: MeanField, workers: Workers, natural: bool = True) -> None:
         super().__init__(max_plate_nesting=1)  # type: ignore[no-untyped-call]
-        self.mean_field, self.workers = mean_field, workers
+        self.mean_field, self.workers, self.natural = mean_field, workers, natural
         size = mean_field.model.n_components
         shape = size, mean_field.feature_map.n_statistics(size)
         self.statistics = torch.zeros(shape, dtype=torch.float64, device=mean_field.model.device)
@@ -42,14 +43,14 @@ class ChunkedELBO(TraceEnum_ELBO):
         """``size`` is the number of rows in all workers' chunks together."""
         loss, entropy = torch.zeros_like(self.entropy), torch.zeros_like(self.entropy)
         statistics = torch.zeros_like(self.statistics)
-        leaves = [pyro.param(name).unconstrained() for name in self.mean_field.space.shapes]  # type: ignore[attr-defined]
+        names = () if self.natural else self.mean_field.space.shapes
+        leaves = [pyro.param(name).unconstrained() for name in names]  # type: ignore[attr-defined]
         n_features = self.mean_field.feature_map.n_features
         for batch in chunks:
             share = len(batch) / size
             with _RowSites(batch) as sites:
                 part = share * self.differentiable_loss(model, guide, batch.counted_once)  # type: ignore[no-untyped-call]
-            sites.coefficients.retain_grad()
-            part.backward()
+            part.backward(inputs=[sites.coefficients, *leaves])
             assert sites.coefficients.grad is not None
             loss += part.detach()
             scale = (batch.population or len(batch)) / size

@@ -161,7 +161,11 @@ class Dataset:
         """None in place of itself, for a cycle would keep the batches alive after the fit."""
         whole = self.feature_map
         costly = sum(whole.n_tabulated.values()) > thresholds.MANY_TABULATED
-        sample = self.sample(thresholds.TABULATED_SEARCH_ROWS if costly else thresholds.SEARCH_ROWS)
+        size = thresholds.TABULATED_SEARCH_ROWS if costly else thresholds.SEARCH_ROWS
+        if any(family.correlates for family in whole.families):  # whose rows are far wider
+            enough = thresholds.SEARCH_ROWS_PER_FEATURE * whole.n_features * self.max_components
+            size = min(size, max(enough, thresholds.FEWEST_SEARCH_ROWS))
+        sample = self.sample(size)
         if sample is not self and costly:  # its table holds only its own values
             sample.feature_map = FeatureMap(whole.membership, whole.families, sample.patterns)
         return None if sample is self else sample

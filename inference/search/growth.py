@@ -18,6 +18,7 @@ from torch import Tensor
 from mixzoo.inference import thresholds
 from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.search.ranking import bic_penalty, lucky_gain
+from mixzoo.inference.search.spectral import Spectrum
 from mixzoo.models.batch import Batch
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.part import EMPTY
@@ -66,6 +67,7 @@ class GrowthRows(NamedTuple):
     batch: Batch
     dtype: torch.dtype
     population: int  # the number of rows that they were drawn from
+    spectrum: Spectrum | None = None  # if they are rare events
 
 
 def growth_rows(data: Dataset, n_components: int) -> GrowthRows:
@@ -74,7 +76,10 @@ def growth_rows(data: Dataset, n_components: int) -> GrowthRows:
     size = min(
         thresholds.GROWTH_SCORES // n_scores, thresholds.GROWTH_CELLS // data.feature_map.row_width
     )
-    return GrowthRows(data.as_batch(size), data.precision_for(n_scores), data.patterns.n_rows)
+    rows = data.as_batch(size)
+    return GrowthRows(
+        rows, data.precision_for(n_scores), data.patterns.n_rows, Spectrum.if_rare(rows)
+    )
 
 
 def agreed(parameters: Parameters, data: Dataset) -> Parameters:
@@ -87,7 +92,7 @@ class Grower:
     """One round of growing and merging, with the families of ``model`` and any K."""
 
     def __init__(self, model: MixtureModel, rows: GrowthRows, rng: np.random.Generator) -> None:
-        (self.rows, self.dtype, population), self.rng = rows, rng
+        (self.rows, self.dtype, population, self.spectrum), self.rng = rows, rng
         # A density on a few rows can be made as high as one likes, so that is no cluster.
         exact, self.space = model.rows_fitted_exactly, model.space
         spare = EMPTY if model.space.shared else thresholds.SPARE_GROWN_ROWS  # a tied one can't
@@ -135,8 +140,24 @@ class Grower:
             clusters = self.at(self.feature_map.maximize(statistics, clusters.parameters))
         return clusters
 
+    def spectral(self, size: int) -> Clusters:
+        """So many new components for rare events."""
+        assert self.spectrum is not None
+        return self.smoothed(self.feature_map.maximize(self.spectrum.statistics(size, self.rng)))
+
+    def smoothed(self, parameters: Parameters) -> Clusters:
+        """After a few steps in which no rare event is impossible in any component."""
+        assert self.spectrum is not None
+        clusters = self.at(parameters)
+        for _ in range(thresholds.SMOOTHED_STEPS):
+            statistics = self.spectrum.smoothed(clusters.statistics)
+            clusters = self.at(self.feature_map.maximize(statistics, clusters.parameters))
+        return clusters
+
     def grown(self, clusters: Clusters, n_new: int) -> Clusters:
         """With new components, each a blend of a seed row and the component that held it."""
+        if self.spectrum is not None and (clusters.size == 1 or self.rng.random() < 0.5):
+            return self.spectral(clusters.size + n_new)
         seeds = self._seed_rows(clusters, n_new)
         parents = clusters.responsibilities[:, seeds].argmax(0)
         chosen = clusters.statistics.new_zeros(n_new, len(self.rows)).scatter_(1, seeds[:, None], 1)

@@ -64,7 +64,8 @@ class Race:
 
     @property
     def margin(self) -> float:
-        return same_optimum(self.starts.data.patterns, self.winner.objective)
+        starts = self.starts
+        return same_optimum(starts.data.patterns, starts.model.n_parameters, self.winner.objective)
 
     @property
     def n_best(self) -> int:

@@ -44,7 +44,7 @@ def standings(
     sizes = statistics[..., 0]  # [S, K]
     clear_gain = thresholds.CLEAR_GAIN * data.patterns.n_rows * model.membership.leaves_empty
     price = lucky_gain(model, data.patterns.n_rows)
-    counts = are_lone(model, sizes).sum(1), (sizes < EMPTY).sum(1)
+    counts = are_lone(model, sizes / data.row_weight).sum(1), (sizes < EMPTY).sum(1)
     rows = zip(*(own.tolist() for own in (objectives, log_likelihoods, *counts)), strict=True)
     return [Standing._make((*row, price, clear_gain)) for row in rows]
 

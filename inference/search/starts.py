@@ -15,11 +15,13 @@ from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.runtime import Stream, random_stream
 from mixzoo.inference.search.growth import Clusters, Grower, GrowthRows, agreed, growth_rows
 from mixzoo.inference.search.initial import given_for, with_given
+from mixzoo.inference.search.ranking import lucky_gain
+from mixzoo.inference.search.spectral import rare_blocks
 from mixzoo.inference.settings import Method, Settings
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.part import EMPTY
 from mixzoo.models.seeding import PILOT_ROWS, Seeder
-from mixzoo.models.spaces import Parameters, n_components_of, stacked
+from mixzoo.models.spaces import Parameters, n_components_of, stacked, unstacked
 
 
 def seeder_for(data: Dataset, seed: int) -> Seeder:
@@ -81,7 +83,30 @@ class Starts:
     def draw(self, n_starts: int) -> Parameters:
         """Random starts, but for the values that the user gave."""
         starts = self._seeder.draw(n_starts, self.model.n_components, self._rng(Stream.STARTS))
-        return with_given(self.model, self.schema, starts, self.given) if self.given else starts
+        if self.given:
+            return with_given(self.model, self.schema, starts, self.given)
+        if self._are_rare:
+            starts = {name: own.clone() for name, own in starts.items()}
+            for place in range(0, n_starts, 2):
+                grower = self._grower()
+                own = self._start_at(grower.spectral(self.model.n_components), grower)
+                for name, value in own.items():
+                    starts[name][place] = value[0]
+        return starts
+
+    def for_all_rows(self, start: Parameters) -> Parameters:
+        """After a search on a sample, whose fit rules out the rare events that it didn't hold."""
+        if not self._are_rare:
+            return start
+        grower = self._grower()
+        return self._start_at(grower.smoothed(unstacked(start)), grower)
+
+    @cached_property
+    def _are_rare(self) -> bool:
+        rows = next(iter(self.data.patterns))
+        if self.model.n_components == 1 or not rare_blocks(self.model.families, rows):
+            return False  # which is quick to tell
+        return self._growth_rows.spectrum is not None
 
     def regrown(self, parameters: Parameters) -> Parameters:
         """A start that grows from these parameters, which may have fewer components."""
@@ -116,10 +141,12 @@ class Starts:
         return self._start_at(fewer, grower)
 
     def has_spare(self, parameters: Parameters) -> bool:
-        """Whether some component adds less to the likelihood than BIC asks of it."""
+        """Whether some component adds no more to the likelihood than overfitting could."""
         grower = self._grower()
         least = float(grower.removals(grower.at(parameters)).loss.min())
-        return self.data.workers.gather(least < grower.price_of_component)[0]
+        return self.data.workers.gather(least < lucky_gain(self.model, self.data.patterns.n_rows))[
+            0
+        ]
 
     def have_same_clusters(self, one: Parameters, other: Parameters) -> bool:
         """Whether each component of either holds nearly the same rows as one of the other."""

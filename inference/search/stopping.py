@@ -33,12 +33,14 @@ def until_converged(settings: Settings, data: Dataset) -> Stopping:
     return stopping_for(settings.model_copy(update={"n_steps": None}), data)
 
 
-def same_optimum(patterns: Patterns, best: float) -> float:
+def same_optimum(patterns: Patterns, n_parameters: int, best: float) -> float:
     """Objectives this close to the best count as the same optimum."""
+    is_wide = n_parameters > thresholds.MANY_PARAMETERS
+    overfitted = thresholds.SAME_PER_PARAMETER * n_parameters * is_wide
     if patterns.n_patterns > thresholds.MANY_PATTERNS:
-        return thresholds.SAME_SHARE_IF_MANY * abs(best)
+        return max(thresholds.SAME_SHARE_IF_MANY * abs(best), overfitted)
     by_size = (
         thresholds.SAME_PER_PATTERN * patterns.n_patterns,
         thresholds.SAME_PER_ROW * patterns.n_rows,
     )
-    return max(thresholds.SAME_OPTIMUM, *by_size)
+    return max(thresholds.SAME_OPTIMUM, overfitted, *by_size)

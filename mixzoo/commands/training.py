@@ -56,7 +56,7 @@ def train(
 
         path, states = None, []
         if leading:
-            print(reading.short_plan(plan), flush=True)
+            print(reading.short_plan(plan, prepared.covariance), flush=True)
             path = run_folder.checkpoint_of(folder)
             path.parent.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=path.parent).close()  # fail now if it can't be written to

@@ -242,6 +242,14 @@ class Family(Part):
         return 1 + len(listed(values)) // max(1, values.shape[0]) if is_listed else self.n_columns
 
     @property
+    def shares_a_total(self) -> bool:
+        return self.is_joint and self.kind == "count"
+
+    @property
+    def correlates(self) -> bool:
+        return self.covariance in ("tied", "full")
+
+    @property
     def rows_fitted_exactly(self) -> int:
         """The most rows on which a component's density could grow without end."""
         return int(self.kind_of_values() in CONTINUOUS)
@@ -268,6 +276,10 @@ class Family(Part):
         """Each column's own parameters [K, D, ...], as :meth:`cells` takes them."""
         size = max(map(len, own.values()))
         return {name: value.expand(size, *value.shape[1:]) for name, value in own.items()}
+
+    def correlation(self, own: Parameters, one: int, other: int) -> Tensor:
+        """Of two columns in each component [K] or in all [1], on their normal scale."""
+        return self.tensor([0.0])
 
     def of_columns(self, own: Parameters, columns: list[int]) -> Parameters:
         """Parameters [R, K, ...] for the :meth:`rows` of some columns."""

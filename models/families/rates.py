@@ -6,6 +6,8 @@ cluster is costly. There a prior is instead worth a few rows at the column's own
 hold one of its rare events, but never many beside the table's height.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -31,6 +33,15 @@ def prior_shares(summary: Summary) -> NDArray[np.float64]:
         return np.ones(len(summary.mean))
     counts: NDArray[np.float64] = np.maximum(summary.mean / summary.mean.mean() / 2, LEAST_COUNT)
     return counts
+
+
+def prior_extra_zeros(summary: Summary) -> dict[str, Any]:
+    """The keys of a Beta, which is flat for a column that is seldom 0."""
+    if not follows_rates(summary):
+        return {"alpha": 1.0, "beta": 1.0}
+    share = (summary.frequency @ (summary.sample > 0) + 0.5) / (summary.frequency.sum() + 1)
+    n_rows = np.fmin(1 / share, most_prior_rows(summary))
+    return {"alpha": np.fmax(n_rows * (1 - share), 1), "beta": np.fmax(n_rows * share, LEAST_COUNT)}
 
 
 def prior_answers(summary: Summary, n_levels: int) -> NDArray[np.float64]:

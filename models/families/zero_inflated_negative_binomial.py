@@ -27,6 +27,7 @@ from mixzoo.models.families.negative_binomial import (
     log_normal_priors,
     size_and_log_odds,
 )
+from mixzoo.models.families.rates import prior_extra_zeros
 from mixzoo.models.part import Natural, Statistics, off_bounds
 from mixzoo.models.spaces import Parameters
 
@@ -34,7 +35,7 @@ from mixzoo.models.spaces import Parameters
 class ZeroInflatedNegativeBinomial(Family):
     kind = "count"
     domains = {**NegativeBinomial.domains, "extra_zeros": constraints.unit_interval}
-    uncalibrated = NegativeBinomial.uncalibrated
+    uncalibrated = {**NegativeBinomial.uncalibrated, "alpha": 1.0, "beta": 1.0}
 
     def prior(
         self,
@@ -42,8 +43,8 @@ class ZeroInflatedNegativeBinomial(Family):
         mean_spread: Any = 5.0,
         size_median: Any = 5.0,
         size_spread: Any = 3.0,
-        alpha: Any = 1.0,
-        beta: Any = 1.0,
+        alpha: Any = None,
+        beta: Any = None,
     ) -> dict[str, Distribution]:
         of_counts = log_normal_priors(mean_median, mean_spread, size_median, size_spread)
         return of_counts | {"extra_zeros": dist.Beta(alpha, beta)}
@@ -58,7 +59,7 @@ class ZeroInflatedNegativeBinomial(Family):
 
     @classmethod
     def calibrate(cls, summary: Summary) -> dict[str, Any]:
-        return NegativeBinomial.calibrate(summary)
+        return NegativeBinomial.calibrate(summary) | prior_extra_zeros(summary)
 
     def caveats(self, fitted: FittedBlock) -> dict[int, str]:
         return unplaced_zeros(fitted)

@@ -21,6 +21,7 @@ from mixzoo.data.blocks import Block, listed, zero_filled
 from mixzoo.models.families.base import ExponentialFamily, Summary
 from mixzoo.models.families.counts import log_factorials, unplaced_zeros
 from mixzoo.models.families.forms import FittedBlock
+from mixzoo.models.families.rates import prior_extra_zeros
 from mixzoo.models.kernel import Matrix, interleaved
 from mixzoo.models.part import FLOOR, Natural, Statistics, floored_log, off_bounds
 from mixzoo.models.spaces import Parameters
@@ -31,11 +32,11 @@ _NEWTON_STEPS = 5  # which reach the last digit from any mean
 class ZeroInflatedPoisson(ExponentialFamily):
     kind = "count"
     domains = {"rate": constraints.positive, "extra_zeros": constraints.unit_interval}
-    uncalibrated = {"rate": 1e-3}
+    uncalibrated = {"rate": 1e-3, "alpha": 1.0, "beta": 1.0}
     takes_sparse = True
 
     def prior(
-        self, shape: Any = 1.0, rate: Any = None, alpha: Any = 1.0, beta: Any = 1.0
+        self, shape: Any = 1.0, rate: Any = None, alpha: Any = None, beta: Any = None
     ) -> dict[str, Distribution]:
         return {"rate": dist.Gamma(shape, rate), "extra_zeros": dist.Beta(alpha, beta)}
 
@@ -47,7 +48,7 @@ class ZeroInflatedPoisson(ExponentialFamily):
 
     @classmethod
     def calibrate(cls, summary: Summary) -> dict[str, Any]:
-        return {"rate": summary.exposure / np.fmax(summary.high, 1.0)}
+        return {"rate": summary.exposure / np.fmax(summary.high, 1.0)} | prior_extra_zeros(summary)
 
     def caveats(self, fitted: FittedBlock) -> dict[int, str]:
         return unplaced_zeros(fitted)

@@ -28,7 +28,7 @@ from mixzoo.models.families.joint.base import JointFamily
 from mixzoo.models.families.joint.normal_gaps import NormalGaps
 from mixzoo.models.families.lognormal import Lognormal
 from mixzoo.models.gaps import Gaps
-from mixzoo.models.kernel import Matrix
+from mixzoo.models.kernel import Matrix, Quadratic
 from mixzoo.models.matrices import (
     InverseWishart,
     Triangle,
@@ -45,6 +45,7 @@ from mixzoo.models.part import Natural, Statistics
 from mixzoo.models.spaces import Parameters
 
 MAX_CORRELATED = 200  # columns, whose pairs are all features
+_STEPS_IN_SPREAD = 8  # a column with n distinct values has a spread of about n / 8 of its steps
 _LEAST_UNEXPLAINED = 1e-10  # of a column's variance; any less would be lost in rounding
 
 
@@ -80,7 +81,7 @@ class CorrelatedGaussian(JointFamily, Gaussian):
         """
         constants, sample = super().calibrate(summary), cls.on_normal_scale(dense(summary.sample))
         n_distinct = 1 + (np.diff(np.sort(sample, axis=0), axis=0) > 0).sum(axis=0)
-        spread = np.multiply(constants["resolution"], np.fmax(n_distinct / 4, 1))
+        spread = np.multiply(constants["resolution"], np.fmax(n_distinct / _STEPS_IN_SPREAD, 1))
         return constants | {"scale": spread**2 / 2}
 
     def rows(
@@ -103,6 +104,10 @@ class CorrelatedGaussian(JointFamily, Gaussian):
     def of_columns(self, own: Parameters, columns: list[int]) -> Parameters:
         mean, covariance = (own[name] for name in self.domains)
         return self.named(mean[..., columns], covariance[..., columns, :][..., columns])
+
+    def correlation(self, own: Parameters, one: int, other: int) -> Tensor:
+        _, matrix = (own[name] for name in self.domains)
+        return matrix[:, one, other] / (matrix[:, one, one] * matrix[:, other, other]).sqrt()
 
     def numbers(self, own: Parameters) -> Tensor:
         mean, covariance = (own[name] for name in self.domains)
@@ -135,13 +140,7 @@ class CorrelatedGaussian(JointFamily, Gaussian):
         return 1 if self.shared else self.n_columns
 
     def features(self, values: Block) -> Matrix:
-        features = np.empty((self.n_features, len(values)))
-        y, first = features[: self.n_columns], self.n_columns
-        y[:] = self.centred(values).T
-        for d, own in enumerate(y, start=1):
-            np.multiply(own, y[:d], out=features[first : first + d])
-            first += d
-        return features.T
+        return Quadratic(self.centred(values))
 
     def gaps(self, values: Block) -> Gaps:
         return NormalGaps(self.centred(values), np.isnan(values), self.device)

@@ -1,7 +1,9 @@
 """Counts that share out a row's total, such as a basket's products or a document's words.
 
-The total is taken as given, so rows are clustered by what they hold and not by how much. A mixture
-of this family is the following Pyro model, for counts ``x`` [N, D]::
+The total is taken as given, so rows are clustered by what they hold and not by how much. A row with
+missing cells is a multinomial of its other columns, given their own total.
+
+A mixture of this family is the following Pyro model, for counts ``x`` [N, D]::
 
     def model(x, K):
         N, D = x.shape
@@ -11,8 +13,6 @@ of this family is the following Pyro model, for counts ``x`` [N, D]::
         with pyro.plate("rows", N):
             z = pyro.sample("z", dist.Categorical(weights), infer={"enumerate": "parallel"})
             pyro.sample("x", dist.Multinomial(probs=p[z], validate_args=False), obs=x)
-
-A row with missing cells is a multinomial of its other columns, given their own total.
 """
 
 from typing import Any
