@@ -8,6 +8,7 @@ that set out from the clusters of the best shape so far.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -87,7 +88,20 @@ class ShapeSearch:
             self._try(shape)
         for change in changes:
             self._try_after(change)
+        return self._after_second_chances()
+
+    def _after_second_chances(self) -> Shape:
+        """A shape that came close before the leader was known may only have lacked its clusters."""
         assert self._leader is not None
+        leader = self.trials[self._leader]
+        for shape in list(takewhile(self._leader.__ne__, self.trials)):
+            trial = self.trials[shape]
+            is_close = trial.bic < leader.bic + thresholds.SHAPE_SECOND_CHANCE * self.margin
+            if is_close and trial.n_components == leader.n_components > 1:
+                again = _Candidate(self, shape).from_clusters_of(leader)
+                self.trials[shape] = again if again.bic < trial.bic else trial
+        least = min(trial.bic for trial in self.trials.values()) + thresholds.SHAPE_TIE
+        self._leader = next(shape for shape, trial in self.trials.items() if trial.bic <= least)
         return self._leader
 
     def table(self) -> pd.DataFrame:
@@ -112,7 +126,8 @@ class ShapeSearch:
             if column.kind in CONTINUOUS or len({own.families[place] for own in self.trials}) > 1:
                 names.setdefault(shape.families[place], []).append(column.name)
         return ", ".join(
-            family + (f" ({own[0] if len(own) == 1 else len(own)})" if len(names) > 1 else "")
+            family
+            + (f" ({repr(own[0]) if len(own) == 1 else f'{len(own)} columns'})" * (len(names) > 1))
             for family, own in names.items()
         )
 
@@ -235,6 +250,10 @@ class _Candidate:
             if leader and self._trial(best).bic - thresholds.SHAPE_HOPE * gain > leader.bic:
                 return replace(self._trial(best), dropped=True)
         return self._trial(best)
+
+    def from_clusters_of(self, other: Trial) -> Trial:
+        start = self._from(other.responsibilities[:, self.places.argsort()])
+        return self._trial(self._climbed(start))
 
     def _from(self, responsibilities: Tensor) -> Clusters:
         grower = self.grower

@@ -57,6 +57,7 @@ MOST_CORRELATED_UNASKED = 40  # columns
 SHAPE_FIRST_STEPS, SHAPE_TOLERANCE = 4, 0.05  # before a shape is first judged; and nats a cycle
 SHAPE_MARGIN, SHAPE_MARGIN_PER_ROW = 10.0, 0.01  # of BIC, past which a shape is clearly behind
 SHAPE_HOPE = 2.0  # times the gain of its last round of growth, that a shape may yet gain
+SHAPE_SECOND_CHANCE = 3.0  # margins, within which a shape is tried again from the leader's clusters
 SHAPE_TIE = 0.5  # of BIC, by which a later shape must be better
 
 # Comparing and drawing

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from mixzoo.data.blocks import with_listed
 from mixzoo.data.detect import sparse
-from mixzoo.data.detect.logs import meaning_of_absence
+from mixzoo.data.detect.logs import holds_quantities, meaning_of_absence
 from mixzoo.data.detect.requests import Families
 from mixzoo.data.encoding import Encoder
 from mixzoo.data.errors import InputError, Note, counted, listing, suggestion
@@ -55,7 +55,9 @@ def for_fitting(
         given.keep_items(_found(options.columns, given))
     absent = options.long.absent or meaning_of_absence(given, named_kinds)
     what = f"Read as {absent} the items for which an id has no line"
-    notes = [*given.notes, Note(what, f"those of {given.item!r}", "data.long.absent chooses.")]
+    is_plain = options.long.absent or (absent == "zero" and holds_quantities(given))
+    guess = Note(what, f"those of {given.item!r}", "data.long.absent chooses.")
+    notes = [*given.notes, *[guess] * (not is_plain)]
     if absent == "missing":
         return Reading(given.answers().dense_sheets, None, one_family, absent, given.names, notes)
     totals = given.totals()

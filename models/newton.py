@@ -60,7 +60,8 @@ def shortened(step: Tensor, is_log: Tensor) -> Tensor:
 
 def best(candidates: Sequence[Tensor], values: Tensor) -> list[Tensor]:
     """For each problem, the candidates [C, ..., W] at which ``values`` [C, ...] is highest."""
-    place = values.nan_to_num(-math.inf).argmax(0, keepdim=True)[..., None]
+    # Along the first axis, max is several times as fast as argmax.
+    place = values.nan_to_num(-math.inf).max(0, keepdim=True).indices[..., None]
     return [own.take_along_dim(place, dim=0)[0] for own in candidates]
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 from scipy import stats
 from scipy.special import logsumexp
 
@@ -249,3 +250,18 @@ def log_joint(model, frame):
 
 def log_likelihoods(model, frame):
     return logsumexp(log_joint(model, frame), axis=1)
+
+
+def baskets(n_rows, n_products, n_clusters, n_lines):
+    """Sparse counts, and their clusters. Some rows buy far more than others, in every cluster."""
+    rng = np.random.default_rng(0)
+    popular = rng.lognormal(0, 1, n_products)
+    chances = popular * (0.5 + rng.gamma(0.1, 10, (n_clusters, n_products)))
+    z = rng.integers(n_clusters, size=n_rows)
+    rows = np.arange(n_rows).repeat(1 + rng.negative_binomial(3, 3 / (n_lines + 2), n_rows))
+    products = np.empty_like(rows)
+    for k, own in enumerate(chances):
+        lines = z[rows] == k
+        products[lines] = rng.choice(n_products, lines.sum(), p=own / own.sum())
+    cells = np.ones_like(rows), (rows, products)
+    return scipy.sparse.coo_array(cells, (n_rows, n_products)).tocsr(), z

@@ -7,12 +7,21 @@ import torch
 
 from mixzoo.data import patterns
 from mixzoo.data.table import Table
-from mixzoo.models.kernel import Features
+from mixzoo.models.kernel import Features, Quadratic, Shifted
+
+
+def written_out(piece):
+    if isinstance(piece, Shifted):
+        return piece.lists.toarray() + np.outer(piece.scale, piece.base)
+    if isinstance(piece, Quadratic):
+        later, earlier = np.tril_indices(3)
+        return np.c_[piece.columns, piece.columns[:, later] * piece.columns[:, earlier]]
+    return scipy.sparse.csr_array(piece).toarray()
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 @pytest.mark.parametrize(("dtype", "error"), [(torch.float64, 1e-10), (torch.float32, 5e-3)])
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(16))
 def test_both_products(seed, dtype, error, device):
     rng = np.random.default_rng(seed)
     n_rows = int(rng.choice([1, 40, 3000]))
@@ -20,11 +29,12 @@ def test_both_products(seed, dtype, error, device):
         lambda: rng.random((n_rows, 30)) < rng.choice([0, 0.02, 0.3, 0.9]),
         lambda: scipy.sparse.csr_array(rng.random((n_rows, 20)) < 0.02),
         lambda: rng.normal(size=(n_rows, 3)),
+        lambda: scipy.sparse.random_array((n_rows, 20), density=0.05, format="csr", rng=rng),
+        lambda: Shifted(kinds[3](), rng.normal(size=20), rng.random(n_rows)),
+        lambda: Quadratic(rng.normal(size=(n_rows, 3))),
     ]
-    pieces = [kinds[kind]() for kind in rng.integers(3, size=rng.integers(1, 5))]
-    dense = np.hstack(
-        [np.ones((n_rows, 1)), *(scipy.sparse.csr_array(p).toarray() for p in pieces)]
-    )
+    pieces = [kinds[kind]() for kind in rng.integers(6, size=rng.integers(1, 5))]
+    dense = np.hstack([np.ones((n_rows, 1)), *map(written_out, pieces)])
     features = Features(pieces, torch.device(device))
     for product, matrix in ((features.scores, dense.T), (features.sums, dense)):
         left = rng.normal(size=(5, len(matrix)))

@@ -61,6 +61,11 @@ def _lists_items(sheet: Sheet, owner: str, item: str) -> bool:
     return len(pairs) >= 1.2 * pairs[owner].nunique()
 
 
+def holds_quantities(log: Log) -> bool:
+    """By its name, or because its lines are counted."""
+    return log.value is None or bool(_QUANTITY.search(words_of(log.value)))
+
+
 def meaning_of_absence(log: Log, kinds: set[Kind]) -> Absent:
     """``kinds`` are of the families that the user named."""
     if log.value is None:
@@ -69,7 +74,7 @@ def meaning_of_absence(log: Log, kinds: set[Kind]) -> Absent:
     counts, numbers = cells.counts(), cells.numbers
     if counts[np.isnan(numbers)].sum() > counts.sum() / 2 or kinds & {"choice", "positive"}:
         return "missing"
-    if _QUANTITY.search(words) or kinds == {"count"}:
+    if holds_quantities(log) or kinds == {"count"}:
         return "zero"
     filled = np.count_nonzero(log.row >= 0) / (len(log.ids) * len(log.names))
     if _ANSWER.search(words):

@@ -66,6 +66,8 @@ class Starts:
             plan = Effort(settings.n_init)
         elif model.n_components == 1 or self.given:
             plan = Effort(1)
+        elif self._are_rare:  # where more random starts don't help
+            plan = Effort(*thresholds.AUTO_STARTS[-1][1])
         else:
             sample = data.for_search
             work = sample.n_cells + thresholds.CELLS_PER_PATTERN * sample.patterns.n_patterns

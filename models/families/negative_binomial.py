@@ -126,7 +126,7 @@ class NegativeBinomialTable(Tabulated):
         largest = (1e5 * (1 + overall)).clamp(max=MAX_SIZE)
         sizes = torch.cat([tried.clamp(min=MIN_SIZE).minimum(largest), size[None]])  # [4, ..., D]
         means = torch.stack([mean] * 3 + [previous["mean"] if self.family.has_exposure else mean])
-        best = self.total(shares * self.log_pmf_at(means, sizes)).argmax(0, keepdim=True)
+        best = self.total(shares * self.log_pmf_at(means, sizes)).max(0, keepdim=True).indices
         return {"mean": means.gather(0, best)[0], "size": sizes.gather(0, best)[0]}
 
     @property

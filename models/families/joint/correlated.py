@@ -45,7 +45,8 @@ from mixzoo.models.part import Natural, Statistics
 from mixzoo.models.spaces import Parameters
 
 MAX_CORRELATED = 200  # columns, whose pairs are all features
-_STEPS_IN_SPREAD = 8  # a column with n distinct values has a spread of about n / 8 of its steps
+_NEIGHBOURS, _LOCAL_SPREADS = 0.05, 1.5
+_FOLLOWS = 0.1  # of a column's variance; with less unexplained, it may follow from the others
 _LEAST_UNEXPLAINED = 1e-10  # of a column's variance; any less would be lost in rounding
 
 
@@ -59,11 +60,6 @@ class CorrelatedGaussian(JointFamily, Gaussian):
     def prior(
         self, mean: Any = None, spread: Any = None, shape: Any = 1.0, scale: Any = None
     ) -> dict[str, Distribution]:
-        if self.n_columns > MAX_CORRELATED:
-            raise InputError(
-                f"the covariance {self.covariance} is limited to {MAX_CORRELATED} columns, and "
-                f"{self.n_columns:,} are {self.name}; use diag or tied_diag"
-            )
         return self.named(
             dist.MultivariateNormal(mean, scale_tril=spread.diag_embed()),
             InverseWishart(2 * shape.mean(-1) + self.n_columns - 1, 2 * scale.diag_embed()),
@@ -74,14 +70,17 @@ class CorrelatedGaussian(JointFamily, Gaussian):
 
     @classmethod
     def calibrate(cls, summary: Summary) -> dict[str, Any]:
-        """The prior adds about one row with the spread of a cluster.
+        """The prior adds one row, with a part of a cluster's spread.
 
-        The step between a column's values times their number measures that, however far apart the
-        clusters are. A far smaller scale would make SVI pay for each pair of columns many times.
+        With far less, SVI would pay for each pair of columns many times over.
         """
+        if (width := len(summary.low)) > MAX_CORRELATED:
+            raise InputError(
+                f"the covariance {cls.covariance} is limited to {MAX_CORRELATED} columns, and "
+                f"{width:,} are {cls.name}; use diag or tied_diag"
+            )
         constants, sample = super().calibrate(summary), cls.on_normal_scale(dense(summary.sample))
-        n_distinct = 1 + (np.diff(np.sort(sample, axis=0), axis=0) > 0).sum(axis=0)
-        spread = np.multiply(constants["resolution"], np.fmax(n_distinct / _STEPS_IN_SPREAD, 1))
+        spread = np.fmax(list(map(_local_spread, sample.T)), constants["resolution"])
         return constants | {"scale": spread**2 / 2}
 
     def rows(
@@ -180,12 +179,26 @@ class CorrelatedGaussian(JointFamily, Gaussian):
         mean, covariance = (fitted.parameters[name] for name in self.domains)
         alone = super().advice(fitted._replace(parameters=self.by_column(fitted.parameters)))
         unexplained = 1 / diagonal(inverse_and_log_det(covariance)[0])
-        held = unexplained <= 2 * self.n_columns * self.least_variances(mean, covariance)
+        n_rows = self.pooled(fitted.responsibilities.sum(1, keepdim=True)).clamp(min=1)
+        least = self.least_variances(mean, covariance) + 2 * self.constants["scale"] / n_rows
+        is_flat = cholesky(covariance - 1.05 * least.diag_embed()).isnan()[..., 0]
+        held = is_flat & (unexplained < _FOLLOWS * diagonal(covariance))
         text = (
-            "follows from other columns in some cluster, so its own spread is held at the floor; "
+            "follows from other columns in some cluster, so it has no spread of its own to measure; "
             "leave out any sum or copy of columns, or try fewer components"
         )
         return alone or dict.fromkeys(too_narrow(held, fitted), text)
+
+
+def _local_spread(values: Block) -> float:
+    """From the width that holds a few of the values, however far apart the clusters are.
+
+    It is a fifth of the SD of one normal cluster.
+    """
+    ordered = np.sort(values[~np.isnan(values)])
+    lag = math.ceil(_NEIGHBOURS * len(ordered))
+    widths = ordered[lag:] - ordered[: len(ordered) - lag]
+    return _LOCAL_SPREADS * float(np.quantile(widths, 0.25)) if len(widths) else 0.0
 
 
 class TiedGaussian(CorrelatedGaussian):
