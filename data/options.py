@@ -73,7 +73,7 @@ class Long(Section):
 
 class DataOptions(Section):
     path: Path | None = None
-    dataset: Literal["mnist", "anes96", "randhie"] | None = None
+    dataset: Literal["mnist", "anes96", "randhie", "iris", "baskets"] | None = None
     source: str | None = None  # where to get the file, told when it is absent
     columns: Annotated[list[Text], BeforeValidator(as_list), Field(min_length=1)] | None = None
     id: Text | None = None

@@ -127,7 +127,7 @@ class InverseWishart(dist.TorchDistribution):
         batch_shape = torch.broadcast_shapes(df.shape, scale.shape[:-2])
         super().__init__(batch_shape, scale.shape[-2:], validate_args)
 
-    def expand(self, batch_shape: Any, _instance: Any = None) -> "InverseWishart":
+    def expand(self, batch_shape: Any, _instance: Any = None) -> Any:
         return InverseWishart(self.df.expand(batch_shape), self.scale, self._validate_args)
 
     def rsample(self, sample_shape: Any = ()) -> Tensor:

@@ -117,6 +117,8 @@ def full_plan(plan: Plan) -> str:
     n_items = sum(entry.role == "item" for entry in plan.entries)
     size = f"{counted(plan.n_rows, 'row')} and {counted(len(plan.entries), 'column')}"
     notes = [printable(note) for note in merged(plan.remarks, width=120)]
+    if names := [entry.name for entry in plan.entries if entry.plausible.families]:
+        notes.append(printable(f"A fit compares other families by BIC for {listing(names, 5)}."))
     return "\n".join(
         [
             f"{size}, of which {n_items:,} would be modelled.",

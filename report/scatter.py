@@ -48,7 +48,9 @@ def plot_scatter(
     ax, colours = canvas(ax, 4.6), cluster_colours(fit.n_components)
     view = scatter(fit, (names[0], names[1]))
     size = 16 if len(view.points) < 500 else 6
-    ax.scatter(*view.points.T, c=colours[view.clusters], s=size, alpha=0.55, lw=0)
+    ax.scatter(
+        view.points[:, 0], view.points[:, 1], c=colours[view.clusters], s=size, alpha=0.55, lw=0
+    )
     for k, contour in enumerate(view.contours):
         if fit.sizes[k] >= 1:  # an empty component is as wide as its prior
             label = cluster_name(fit, k) if k < MOST_IN_LEGEND else None

@@ -147,6 +147,8 @@ def test_paths_are_relative_to_the_config_and_answers_stay_text(tmp_path):
         "poisson_visits",
         "survey_study",
         "zero_inflated_visits",
+        "multinomial_baskets",
+        "gaussian_iris",
     ],
 )
 def test_shipped_configs_run(train, name):

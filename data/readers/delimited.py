@@ -52,7 +52,8 @@ def _read(
     # pandas reads "1.234" as a decimal and "007" as 7, which is not always what they mean.
     dots_in_doubt = (options.decimal or sheet.usual_decimal) == "," and content.find(b".") >= 0
     as_text = names if dots_in_doubt else [name for name in (options.id, options.label) if name]
-    dtypes = _dtypes(names, head[top.start :], as_text, options.long and options.long.item)
+    item = None if options.long is None else options.long.item
+    dtypes = _dtypes(names, head[top.start :], as_text, item)
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
             frame = pd.read_csv(

@@ -41,6 +41,10 @@ class Opened:
         elif self.options.dataset == "mnist":
             pixels, labels = datasets.load_mnist()
             self._add_images(pixels.reshape(-1, 28, 28), labels, "MNIST", threshold=None)
+        elif self.options.dataset == "iris":
+            self._wrap(datasets.load_iris())
+        elif self.options.dataset == "baskets":
+            self._wrap(datasets.load_baskets())
         elif self.options.dataset is not None:
             self._open(datasets.BUNDLED / f"{self.options.dataset}.csv")
         else:

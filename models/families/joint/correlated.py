@@ -184,7 +184,7 @@ class CorrelatedGaussian(JointFamily, Gaussian):
         is_flat = cholesky(covariance - 1.05 * least.diag_embed()).isnan()[..., 0]
         held = is_flat & (unexplained < _FOLLOWS * diagonal(covariance))
         text = (
-            "follows from other columns in some cluster, so it has no spread of its own to measure; "
+            "follows from other columns in some cluster, so it has no spread of its own; "
             "leave out any sum or copy of columns, or try fewer components"
         )
         return alone or dict.fromkeys(too_narrow(held, fitted), text)

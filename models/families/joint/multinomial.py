@@ -149,7 +149,7 @@ class SharedOut(dist.Multinomial):
         self.totals = totals
         self._batch_shape = torch.broadcast_shapes(totals.shape, logits.shape[:-1])
 
-    def expand(self, batch_shape: Any, _instance: Any = None) -> "SharedOut":
+    def expand(self, batch_shape: Any, _instance: Any = None) -> Any:
         return SharedOut(self.totals.expand(batch_shape), self.logits)
 
     def sample(self, sample_shape: Any = ()) -> Tensor:

@@ -88,7 +88,9 @@ class NormalGaps(Gaps):
 
     def _pairs(self, run: _Run) -> Tensor:
         """The places [G, m, m] of a pattern's columns in a flat matrix."""
-        return run.columns.unsqueeze(-1) * self._n_columns + run.columns.unsqueeze(-2)
+        return torch.add(
+            run.columns.unsqueeze(-2), run.columns.unsqueeze(-1), alpha=self._n_columns
+        )
 
     def mean_features(self, eta: Tensor) -> Tensor:
         values, (rows, covariance) = torch.cat([own.values for own in self._runs]), self._whole(eta)
