@@ -58,7 +58,8 @@ def covered(family, n_rows, seed):
     x, shares = draw(family, n_rows, seed), []
     truth = np.c_[WEIGHTS, np.reshape(TRUTH[family], (2, -1))]
     for method in ("em", "svi"):
-        model = Mixture(family, method=method, random_state=seed, progress=False).fit(x)
+        model = Mixture(family, method=method, covariance="diag", random_state=seed, progress=False)
+        model.fit(x)
         table = model.parameters_[["estimate", "lower", "upper"]]
         estimate, lower, upper = table.to_numpy().T.reshape(3, 2, -1)
         own = min(truth, truth[::-1], key=lambda t: np.median(abs(t - estimate)))

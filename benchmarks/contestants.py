@@ -31,6 +31,7 @@ def mixzoo(x, job):
         family,
         job.k,
         method="svi" if job.task == "svi" else "em",
+        covariance="diag",
         n_init=job.n_starts,
         covariates=list(range(x.shape[1] - job.n_covariates, x.shape[1])),
         tol=job.setting,

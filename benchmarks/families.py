@@ -37,7 +37,7 @@ def main():
     warnings.simplefilter("ignore")
     counts = ["poisson", "negative_binomial"]
     counts += [f"zero_inflated_{family}" for family in counts]
-    cases = [("lognormal", None), ("binomial", "trials")]
+    cases = [("lognormal", None), ("multinomial", None), ("binomial", "trials")]
     cases += [(family, key) for key in (None, "exposure") for family in counts]
     print("| Family | 1,000 rows: EM | SVI | 100,000 rows: EM | SVI |\n" + "| --- " * 5 + "|")
     for family, key in cases:
@@ -47,7 +47,7 @@ def main():
             for method in ("em", "svi"):
                 model = Mixture(family, N_COMPONENTS, method=method, random_state=0, **settings)
                 began = time.perf_counter()
-                model.set_params(progress=False).fit(frame)
+                model.set_params(progress=False, covariance="diag").fit(frame)
                 cells.append(f"{time.perf_counter() - began:.1f}")
         print(f"| {' | '.join(cells)} |", flush=True)
 

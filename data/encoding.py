@@ -146,11 +146,7 @@ class Encoder:
             problem = f"is past the limit of {limit:g}; correct it or add it to data.missing"
             sheet.refuse(np.abs(numbers) > limit, names, problem)
         if group[0].kind == "positive":
-            problem = (
-                f"is not above 0, as the {group[0].family} family needs; add it to data.missing "
-                "or use the gaussian family"
-            )
-            sheet.refuse(numbers <= 0, names, problem)
+            self._blank_non_positive(group, numbers)
         if not counts:
             return numbers
         if low < 0:
@@ -170,6 +166,19 @@ class Encoder:
         words = np.isnan(cells.numbers) & ~cells.is_missing & ~cells.among(column.missing)
         self._reject(column, words, "is not a number; correct it or add it to data.missing")
         return numbers_of(self.sheet, column.name)
+
+    def _blank_non_positive(self, group: list[Column], numbers: Block) -> None:
+        """They stop a fit. In new data they are unseen, for BIC may have chosen the family."""
+        problem = (
+            f"is not above 0, as the {group[0].family} family needs; add it to data.missing "
+            "or use the gaussian family"
+        )
+        wrong = numbers <= 0
+        if self.unseen is None:
+            return self.sheet.refuse(wrong, [column.name for column in group], problem)
+        for place in np.flatnonzero(wrong.any(axis=0)):
+            self.unseen.add(self.sheet, group[place], wrong[:, place], problem)
+        numbers[wrong] = np.nan
 
     def _blank_new_codes(self, group: list[Column], numbers: Block) -> None:
         """A 9999 that the training data never had is no amount either."""

@@ -53,8 +53,10 @@ def fit_svi(starts: Starts, settings: Settings, monitor: Monitor) -> Fit:
             shape = 1, model.n_components, data.feature_map.n_statistics(model.n_components)
             no_data = torch.full(shape, 1e-300, dtype=torch.float64, device=model.device)
             return _fit(mean_field, starts, run_svi(mean_field.update(no_data)))
-        if starts.wave_size == 1 and not relabel:
-            fit = _fit(mean_field, starts, run_svi(screen().init(starts.draw(1))))
+        # Steps without a closed form are too slow to repeat a search that EM has just made.
+        only = starts.same_size if starts.is_auto and screen().has_inner_steps else None
+        if (only or starts.wave_size == 1) and not relabel:
+            fit = _fit(mean_field, starts, run_svi(screen().init(only or starts.draw(1))))
             prescribed = starts.given is not None or settings.n_steps is not None
             if prescribed or not are_lone(model, torch.tensor(fit.sizes, device="cpu")).any():
                 return fit

@@ -40,6 +40,8 @@ def plot_shares(
     if columns is None and len(names) > MOST_LINES:
         leading = leading_columns(fit, shares, min(MOST_LINES // size, _MOST_OF_EACH))
         names = list(pd.unique(leading[:size].to_numpy().ravel()))
+    elif columns is None:  # each under the cluster that it leads in
+        names = sorted(names, key=lambda name: (shares[name].argmax(), -shares[name].max()))
     values = shares[names].to_numpy()[:size]  # [K, lines]
     lengths, is_narrow = _SPAN * values / values.max(), size > 6
 

@@ -182,7 +182,7 @@ def test_a_contour_holds_95_percent_of_its_cluster(case):
 def test_the_bars_are_each_clusters_shares():
     model = mixture("multinomial", method="em").fit(planted("multinomial"))
     shares = model.parameters_at().dropna(subset="column").estimate.to_numpy()
-    ax = report.plot_shares(model, Figure().subplots())
+    ax = report.plot_shares(model, Figure().subplots(), columns=model.families_)
     lengths = [np.ptp(bar[:, 0]) for own in ax.collections[:2] for bar in own.get_segments()]
     np.testing.assert_allclose(lengths / np.max(lengths), shares / shares.max())
     with pytest.raises(InputError, match="two gaussian or lognormal"):

@@ -43,6 +43,17 @@ def test_a_kept_model_with_exposures_trials_extra_zeros_and_prices_opens():
     assert model.parameters_.sd.notna().all()
 
 
+def test_kept_models_of_joint_families_and_of_a_log_open():
+    model = load(KEPT / "version2_joint.mixzoo")
+    row = pd.DataFrame([[9000, 0.4, 1001, np.nan, 5.5, 4, 2, 0, 1]], columns=[*model.families_])
+    assert model.score_samples(row) == pytest.approx(-15.17707019)
+    assert model.covariance_ == "tied" and model.parameters_.sd.notna().all()
+    model = load(KEPT / "version2_log.mixzoo")
+    lines = pd.DataFrame({"customer": 1, "product": ["beer", "pizza"], "quantity": [2, 1]})
+    assert model.score_samples(lines) == pytest.approx(-4.93195568)
+    assert model.shapes_.families.tolist() == ["multinomial", "poisson"]
+
+
 def test_a_kept_model_with_covariates_a_group_and_a_design_opens():
     model = load(KEPT / "version2_study.mixzoo")
     row = pd.DataFrame([{"area": "s", "age": 30, "party": "Left"}]).reindex(

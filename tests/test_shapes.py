@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from planted import CASES, planted
 
-from mixzoo import Mixture, load, select
+from mixzoo import DataWarning, Mixture, load, select
 from mixzoo.inference.execution.dataset import Dataset
 
 doubtful = pytest.mark.filterwarnings("ignore::mixzoo.FitWarning")
@@ -81,6 +81,14 @@ def test_what_was_named_is_never_changed():
     assert shape(family={"p0": "gaussian"})[:2] == ("gaussian", "lognormal")
     assert shape(family="gaussian") == ("gaussian", "gaussian", "gaussian", "full")
     assert shape(covariance="diag")[-1] == "diag"
+
+
+def test_a_later_zero_among_prices_counts_as_missing():
+    data = planted("lognormal")
+    model = Mixture(method="em", random_state=0).fit(data)
+    with pytest.warns(DataWarning, match="never saw: 1 cell of 'l1'"):
+        found = model.predict_proba(data[:3].assign(l1=[0, 1, 2]))
+    np.testing.assert_array_equal(found, model.predict_proba(data[:3].assign(l1=[np.nan, 1, 2])))
 
 
 def test_answers_leave_nothing_to_compare():

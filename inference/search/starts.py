@@ -122,6 +122,12 @@ class Starts:
         both = grower.settled(both, thresholds.GROWTH_STEPS)
         return self._start_at(grower.merged(both, self.model.n_components), grower)
 
+    @property
+    def same_size(self) -> Parameters | None:
+        """The start from a related fit with as many components, if all are meant to be used."""
+        alike = (own for own in self.related if n_components_of(own) == self.model.n_components)
+        return None if self._leaves_empty else next(map(self.inherited, alike), None)
+
     def inherited(self, parameters: Parameters) -> Parameters:
         """The start that a related fit gives."""
         if (size := n_components_of(parameters)) == self.model.n_components:
