@@ -82,7 +82,9 @@ def _replicate(fit: Fit, places: list[tuple[int, int]], like: Table) -> NDArray[
         for some in torch.arange(REPLICATES, device="cpu").split(_REPLICATES_AT_ONCE):
             own = {name: value[some, None] for name, value in of_blocks[block].items()}
             exposure = None if given is None else family.tensor(given)
-            runs.append(family.rows(in_components(family, own, z[some]), exposure).sample())
+            runs.append(
+                family.draws_of_columns(in_components(family, own, z[some]), exposure, columns)
+            )
         values = torch.cat(runs).double()
         drawn |= {(block, d): values[..., index] for index, d in enumerate(columns)}
     return torch.stack([drawn[place] for place in places], dim=1).numpy()

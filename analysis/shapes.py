@@ -158,10 +158,8 @@ class ShapeSearch:
                 self._try(Shape(families, other))
 
     def _widest(self, families: tuple[str, ...]) -> int:
-        """The most columns of one family that has a covariance."""
-        return max(
-            (families.count(n) for n in set(families) if self.catalogue[n].covariance), default=0
-        )
+        """The number of columns that have a covariance."""
+        return sum(self.catalogue[name].covariance is not None for name in families)
 
     def _covariances(self, families: tuple[str, ...]) -> list[Covariance]:
         """The freest comes first, for it needs the fewest clusters."""
@@ -212,6 +210,7 @@ class _Candidate:
         names = (column.name for column in search.schema.columns)
         kinds = {own: catalogue[own].kind_of_values() for own in set(shape.families)}
         schema = search.schema.with_families(dict(zip(names, shape.families, strict=True)), kinds)
+        schema = schema.under(shape.covariance)
         table = schema.regrouped(search.sample, search.schema)
         patterns = Patterns([table], memory=1 << 62)
         schema = replace(schema, covariates=None)

@@ -145,7 +145,7 @@ class Encoder:
         if scale * max(high, -low) > (limit := MAX_COUNT if counts else MAX_NUMBER):
             problem = f"is past the limit of {limit:g}; correct it or add it to data.missing"
             sheet.refuse(np.abs(numbers) > limit, names, problem)
-        if group[0].kind == "positive":
+        if any(column.kind == "positive" for column in group):
             self._blank_non_positive(group, numbers)
         if not counts:
             return numbers
@@ -169,11 +169,12 @@ class Encoder:
 
     def _blank_non_positive(self, group: list[Column], numbers: Block) -> None:
         """They stop a fit. In new data they are unseen, for BIC may have chosen the family."""
+        family = next(column.family for column in group if column.kind == "positive")
         problem = (
-            f"is not above 0, as the {group[0].family} family needs; add it to data.missing "
+            f"is not above 0, as the {family} family needs; add it to data.missing "
             "or use the gaussian family"
         )
-        wrong = numbers <= 0
+        wrong = (numbers <= 0) & [column.kind == "positive" for column in group]
         if self.unseen is None:
             return self.sheet.refuse(wrong, [column.name for column in group], problem)
         for place in np.flatnonzero(wrong.any(axis=0)):

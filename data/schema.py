@@ -13,7 +13,7 @@ from mixzoo.data import spelling
 from mixzoo.data.blocks import is_sparse, listed, with_listed
 from mixzoo.data.covariates import Covariates
 from mixzoo.data.options import Absent
-from mixzoo.data.table import Column, Exposure, Kind, Rounding, Table
+from mixzoo.data.table import Column, Covariance, Exposure, Kind, Rounding, Table
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class Schema:
     n_inputs: int = 0  # columns in the training data, those left out included
     covariates: Covariates | None = None
     absent: Absent | None = None  # what an item without a line meant, if the data was a log
+    counts_lines: bool = False  # of a log, whatever their values
+    correlated: bool = False  # so that the gaussian and the lognormal columns are one block
 
     @cached_property
     def groups(self) -> list[list[Column]]:
@@ -35,7 +37,12 @@ class Schema:
         """
         groups: dict[tuple[str, int, bool], list[Column]] = {}
         for column in self.columns:
-            key = column.family, len(column.levels), column.exposure is None
+            is_joined = self.correlated and column.family == "lognormal"
+            key = (
+                "gaussian" if is_joined else column.family,
+                len(column.levels),
+                column.exposure is None,
+            )
             groups.setdefault(key, []).append(column)
         return list(groups.values())
 
@@ -69,6 +76,9 @@ class Schema:
             for column in self.columns
         )
         return replace(self, columns=tuple(columns))
+
+    def under(self, covariance: Covariance) -> "Schema":
+        return replace(self, correlated=covariance in ("tied", "full"))
 
     def has_blocks_of(self, other: "Schema") -> bool:
         """Whether the same tables serve both."""

@@ -182,6 +182,7 @@ class Source:
             n_inputs,
             covariates,
             absent,
+            counts_lines=reading is not None and reading.counts_lines,
         )
         related = _related(asked, read)
         for sheet, frequency in self if related else ():  # so that a bad cell costs no fit

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from mixzoo.data.blocks import with_listed
 from mixzoo.data.detect import sparse
-from mixzoo.data.detect.logs import holds_quantities, meaning_of_absence
+from mixzoo.data.detect.logs import comes_in_bulk, holds_quantities, meaning_of_absence
 from mixzoo.data.detect.requests import Families
 from mixzoo.data.encoding import Encoder
 from mixzoo.data.errors import InputError, Note, counted, listing, suggestion
 from mixzoo.data.options import Absent, DataOptions
-from mixzoo.data.readers.logs import Log
+from mixzoo.data.readers.logs import RETURNS, Log
 from mixzoo.data.readers.sparse import Matrix
 from mixzoo.data.schema import Schema
 from mixzoo.data.sheet import ListedItems, Sheet
@@ -32,6 +32,7 @@ class Reading:
     absent: Absent | None = None  # in a log
     names: list[str] | None = None  # of a log's items
     notes: list[Note] = field(default_factory=list)
+    counts_lines: bool = False
 
 
 def for_fitting(
@@ -57,13 +58,22 @@ def for_fitting(
     what = f"Read as {absent} the items for which an id has no line"
     is_plain = options.long.absent or (absent == "zero" and holds_quantities(given))
     guess = Note(what, f"those of {given.item!r}", "data.long.absent chooses.")
-    notes = [*given.notes, *[guess] * (not is_plain)]
+    guesses = [guess] * (not is_plain)
     if absent == "missing":
+        notes = [*given.notes, *guesses]
         return Reading(given.answers().dense_sheets, None, one_family, absent, given.names, notes)
-    totals = given.totals()
-    if is_alike and sparse.can_hold(kinds.get(one_family or ""), totals.items):
-        return Reading(totals.listed_sheets, totals.items, one_family, absent, None, notes)
-    return Reading(totals.dense_sheets, None, one_family, absent, given.names, notes)
+    is_open = family is None and options.exposure is None and options.trials is None
+    if of_lines := is_open and comes_in_bulk(given):
+        what = "Counted the lines and not their values, which come in bulk or in fractions"
+        guesses.append(Note(what, repr(given.value), "To model the values, name a family."))
+    are_counts = named_kinds <= {"count", "binary"} and (
+        bool(named_kinds) or holds_quantities(given)
+    )
+    totals = given.totals(are_counts or of_lines, of_lines)
+    stays = is_alike and sparse.can_hold(kinds.get(one_family or ""), totals.items)
+    sheets = totals.listed_sheets if stays else totals.dense_sheets
+    items, names = (totals.items, None) if stays else (None, given.names)
+    return Reading(sheets, items, one_family, absent, names, [*given.notes, *guesses], of_lines)
 
 
 def _found(names: list[str], log: Log) -> list[str]:
@@ -96,7 +106,8 @@ def for_scoring(given: Log | Matrix, options: DataOptions, schema: Schema) -> Re
     usual: Absent = "zero" if kinds <= {"binary", "count"} else "missing"
     if (options.long.absent or schema.absent or usual) == "missing":
         return Reading(given.answers().dense_sheets, notes=notes)
-    totals = given.totals()
+    totals = given.totals(usual == "zero", schema.counts_lines)
+    notes += [own for own in given.notes if own.what == RETURNS]
     stays = sparse.suits(schema, totals.items)
     return Reading(totals.listed_sheets if stays else totals.dense_sheets, notes=notes)
 
@@ -116,9 +127,6 @@ def listed_table(schema: Schema, sheet: Sheet, frequency: NDArray[np.float64] | 
     assert sheet.items is not None
     values, column = sheet.items.values, schema.columns[0]
     cells = values.data
-    if column.kind != "real" and sheet.items.title and (negative := cells < 0).any():
-        problem = "is no count; leave out the returns and cancellations that have no purchase"
-        raise sheet.error_of_listed(int(negative.argmax()), problem)
     if column.kind == "binary":
         cells = np.where(np.isnan(cells), -1, 1).astype(np.int8)
     elif len(cells):

@@ -204,6 +204,13 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
             [scorer.assign(own, seed_from(rng) if rng else None) for own in batches]
         )
 
+    def ids(self, X: Any) -> NDArray[Any]:
+        """The id of each row that ``predict`` gives. In a log, those are not its lines."""
+        source = self.source(X)
+        if (name := source.options.id) is None:
+            raise InputError("the data has no id; set it in data_options")
+        return np.concatenate([own.frame[own.find(name)].to_numpy() for own in source.sheets()])
+
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> NDArray[np.int64]:
         return self.fit(X, sample_weight=sample_weight).predict(X)
 

@@ -1,7 +1,7 @@
 """From a source and the ``model`` section to the models that are fitted, for every interface."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
@@ -98,6 +98,7 @@ def with_best_shape(
     pairs = zip(schema.columns, families, strict=True)
     changed = {column.name: own for column, own in pairs if own != column.family}
     plan = plan.with_families(changed, KINDS, "chosen by BIC")
+    plan = replace(plan, schema=plan.schema.under(covariance))
     if not plan.schema.has_blocks_of(schema):
         patterns = source.patterns(plan.schema, settings.memory_mb << 20)
     return Prepared(plan, patterns, options, planned.catalogue, covariance, {"shapes": table})

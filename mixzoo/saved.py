@@ -26,7 +26,7 @@ from mixzoo.guides.mean_field import MeanField
 from mixzoo.inference.result import NAMED_ARRAYS, Fit
 from mixzoo.inference.settings import METHODS
 from mixzoo.migrations import MIGRATIONS
-from mixzoo.models.catalogue import MEMBERSHIPS, Catalogue, with_covariance
+from mixzoo.models.catalogue import MEMBERSHIPS, Catalogue, family_of_block, with_covariance
 from mixzoo.models.membership.base import Membership
 from mixzoo.models.membership.basis import Basis
 from mixzoo.models.membership.logit import Logit
@@ -158,8 +158,9 @@ def _fit_from(description: dict[str, Any], arrays: dict[str, Any], catalogue: Ca
                 "its class to load in families=, or its file to the command in --families"
             )
         names, n_levels = [column.name for column in group], len(group[0].levels)
+        family = family_of_block(group, catalogue)
         families.append(
-            catalogue[name](len(group), n_levels, "cpu", names, priors, under(f"family{index}."))
+            family(len(group), n_levels, "cpu", names, priors, under(f"family{index}."))
         )
     named: dict[str, Any] = {
         group: {name: torch.from_numpy(value) for name, value in under(f"{group}/").items()} or None

@@ -23,6 +23,7 @@ from mixzoo.models.families.joint.correlated import (
     TiedLognormal,
 )
 from mixzoo.models.families.joint.multinomial import Multinomial
+from mixzoo.models.families.joint.partly_logged import PartlyLogged, TiedPartlyLogged
 from mixzoo.models.families.lognormal import Lognormal, TiedDiagonalLognormal
 from mixzoo.models.families.negative_binomial import NegativeBinomial
 from mixzoo.models.families.poisson import Poisson
@@ -81,6 +82,12 @@ def with_covariance(catalogue: Catalogue, covariance: Covariance | None) -> Cata
     return {**catalogue, **{family.name: family for family in COVARIANCES[covariance or "diag"]}}
 
 
+def family_of_block(group: Sequence[Column], catalogue: Catalogue) -> type[Family]:
+    if len({column.family for column in group}) == 1:
+        return catalogue[group[0].family]
+    return TiedPartlyLogged if catalogue[group[0].family].shared else PartlyLogged
+
+
 @torch.inference_mode(False)  # the caller's, if any, would bar these tensors from gradients
 def models_for(
     schema: Schema,
@@ -99,11 +106,16 @@ def models_for(
     if not any(map(is_sparse, sample.blocks)):  # or most columns would be all but empty in it
         sample = patterns.sample(_SUMMARY_ROWS)
     for index, group in enumerate(schema.groups):
-        family, names = catalogue[group[0].family], [column.name for column in group]
+        family, names = family_of_block(group, catalogue), [column.name for column in group]
         if family is Multinomial and len(group) == 1:
             raise InputError(
                 f"the multinomial family shares a total among columns, and {names[0]!r} is its "
                 "only one; for a column of answers, use the categorical family"
+            )
+        if issubclass(family, PartlyLogged) and prior.keys() & {own.family for own in group}:
+            raise InputError(
+                "gaussian and lognormal columns that share a covariance take no prior of yours; "
+                "take the logs yourself, or use the covariance diag"
             )
         settings = prior.get(family.name, {})
         if not isinstance(settings, Mapping) or is_distribution(settings):
@@ -193,4 +205,7 @@ def _summary(
     width = sum(block.shape[1] for block in sample.blocks)
     exposure = np.array([own.exposure.typical if own.exposure else 1.0 for own in group], float)
     values, frequency = sample.blocks[index], sample.frequency
-    return Summary(values, frequency, low, high, patterns.n_rows, width, has_own_prior, exposure)
+    is_positive, n_rows = np.array([own.kind == "positive" for own in group]), patterns.n_rows
+    return Summary(
+        values, frequency, low, high, n_rows, width, has_own_prior, exposure, is_positive
+    )

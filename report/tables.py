@@ -88,7 +88,9 @@ def shapes_in_words(fit: Fit) -> str:
     )
     rows = f"a sample of {n_compared:,} rows" if n_compared < fit.n_rows else "the rows"
     dropped = " One that was clearly behind was dropped early." * bool(table["dropped"].any())
-    return f"* chosen by {criterion}, from brief fits to {rows}.{dropped}"
+    has_totals = table["families"].str.contains("multinomial").any()
+    totals = " Here a multinomial includes the chance of the rows' totals." * bool(has_totals)
+    return f"* chosen by {criterion}, in brief trials on {rows}.{dropped}{totals}"
 
 
 def methods_table(run: Run) -> pd.DataFrame:

@@ -1,5 +1,7 @@
 """What is particular to the families whose columns go together. The contract covers the rest."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +14,7 @@ from sklearn.datasets import load_iris
 from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
-from mixzoo import FitWarning, InputError, Mixture, report
+from mixzoo import FitWarning, InputError, Mixture, load, report
 from mixzoo.analysis.scatter import scatter
 from mixzoo.models.matrices import CovarianceTransform, InverseWishart
 
@@ -72,6 +74,7 @@ def test_gaps_that_depend_on_another_column_bias_nothing(method):
     np.testing.assert_allclose(found, expected, atol=1e-5 if method == "em" else 0.01)
 
 
+@doubtful
 def test_a_multinomial_with_gaps_is_at_its_maximum():
     data = planted("multinomial", 300, gaps=0.3)
     counts, seen = data.fillna(0).to_numpy(), data.notna().to_numpy()
@@ -137,6 +140,39 @@ def test_joint_blocks_mix_with_others(method):
     model = mixture(families, method=method, covariance="full").fit(data)
     assert model.log_likelihood_ == pytest.approx(log_likelihoods(model, data).sum())
     assert model.n_parameters_ == 1 + 2 * (9 + 3 + 5)
+
+
+@pytest.mark.parametrize("covariance", ["tied", "full"])
+@pytest.mark.parametrize("method", ["em", "svi", "mcmc"])
+def test_a_lognormal_column_is_correlated_with_gaussians_by_its_log(covariance, method, tmp_path):
+    logs = planted("gaussian-full", gaps=0.1)
+    data, families = (
+        logs.assign(g1=np.exp(logs.g1)),
+        {"g0": "gaussian", "g1": "lognormal", "g2": "gaussian"},
+    )
+    model, twin = (
+        mixture(family, method=method, covariance=covariance).fit(own)
+        for family, own in ((families, data), ("gaussian", logs))
+    )
+    scores, error = twin.score_samples(logs) - logs.g1.fillna(0), 0.1 if method == "mcmc" else 0.01
+    np.testing.assert_allclose(model.score_samples(data), scores, atol=error)
+    np.testing.assert_allclose(model.parameters_.sd, twin.parameters_.sd, rtol=error)
+    assert model.parameters_.parameter[3] == "mean_of_log"
+    model.save(tmp_path / "model")
+    np.testing.assert_allclose(
+        load(tmp_path / "model").score_samples(data), model.score_samples(data)
+    )
+    assert np.log(model.sample(5000)[0].g1).mean() == pytest.approx(logs.g1.mean(), abs=0.1)
+    assert covariance == "tied" or model.checks_.predictive.z.abs().max() < 3.5
+    for plot in (report.plot_scatter, partial(report.plot_histogram, column="g1")):
+        assert plot(model, Figure().subplots()).lines
+    plain, rows = model.pyro_model_, model.pyro_rows(data)
+    z, at = torch.arange(2)[:, None], model.result_.parameters
+    by_plain, by_kernel = (
+        sum(own.log_prob(x) for _, own, x in one.likelihoods(at, z, rows))
+        for one in (plain, plain.to(fast=True))
+    )
+    torch.testing.assert_close(by_plain, by_kernel)
 
 
 @pytest.mark.parametrize("case", ["gaussian-full", "lognormal-tied", "multinomial"])

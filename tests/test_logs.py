@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.special import logsumexp
 from sklearn.metrics import adjusted_rand_score
 
-from mixzoo import DataWarning, InputError, Mixture, inspect, load, relate
+from mixzoo import DataWarning, FitWarning, InputError, Mixture, inspect, load, relate
 from mixzoo.cli import main
 
 COUNTS, CLUSTERS = baskets(300, 50, 2, 15)
@@ -149,12 +149,52 @@ def test_an_exposure_holds_for_all_the_items_of_an_id():
     )
 
 
-@pytest.mark.parametrize(
-    ("value", "message"),
-    [(-99_000, "is no count; leave out the returns"), ("many", "row 5.*'many' is not a number")],
-)
-def test_a_bad_quantity_is_named(value, message):
+def test_a_word_among_the_quantities_is_named():
     log = LOG.astype({"quantity": object})
-    log.loc[5, "quantity"] = value
-    with pytest.raises(InputError, match=message):
+    log.loc[5, "quantity"] = "many"
+    with pytest.raises(InputError, match=r"row 5.*'many' is not a number"):
         fitted(log)
+
+
+def test_the_return_of_an_earlier_purchase_counts_as_none(model):
+    returned = LOG.assign(quantity=LOG.quantity.mask(LOG.index == len(LOG) - 1, -2))
+    with pytest.warns(DataWarning, match="more was returned than bought: 1 total of 'quantity'"):
+        assert fitted(returned).log_likelihood_ == pytest.approx(fitted(LOG[:-1]).log_likelihood_)
+    with pytest.warns(DataWarning, match="more was returned"):
+        np.testing.assert_allclose(model.score_samples(returned), model.score_samples(LOG[:-1]))
+
+
+@pytest.mark.filterwarnings("ignore::mixzoo.FitWarning")
+@pytest.mark.parametrize("sizes", [[1, 2, 6, 12, 24], [0.5, 1.25]])
+def test_packs_and_fractions_are_counted_by_the_line(sizes, tmp_path):
+    counts, z = baskets(600, 300, 3, 25)
+    cells, rng = counts.tocoo(), np.random.default_rng(0)
+    lines = {"customer": cells.row, "product": cells.col, "quantity": rng.choice(sizes, cells.nnz)}
+    log = pd.DataFrame(lines)
+    with pytest.warns(DataWarning, match="Counted the lines"):
+        model = fitted(log, None, n_components="auto")
+    model.save(tmp_path / "model")
+    assert model.n_components_ == 3
+    assert adjusted_rand_score(z, load(tmp_path / "model").predict(log)) > 0.85
+    assert load(tmp_path / "model").score(log) == pytest.approx(model.log_likelihood_ / 600)
+
+
+def test_packs_under_a_named_multinomial_are_called_overdispersed():
+    with pytest.warns(FitWarning, match="shares are overdispersed"):
+        fitted(LOG.assign(quantity=12 * LOG.quantity))
+
+
+def test_ratings_under_any_name_are_never_taken_for_quantities():
+    log = LOG.assign(quantity=np.random.default_rng(0).integers(1, 6, len(LOG)))
+    with pytest.raises(InputError, match="could hold amounts or answers"):
+        fitted(log.rename(columns={"quantity": "x"}), None, {"item": "product", "value": "x"})
+    rated = log.set_axis(["userId", "movieId", "rating"], axis=1).assign(timestamp=log.index)
+    with pytest.raises(InputError, match="item: movieId, value: rating"):
+        inspect(rated)
+
+
+def test_ids_go_with_the_predictions(model):
+    log = LOG.assign(customer=LOG.customer.mask(LOG.index == 3))
+    with pytest.warns(DataWarning, match="1 line without 'customer'"):
+        found = pd.Series(model.predict(log), model.ids(log))
+    assert (found[WIDE.index] == model.predict(LOG)).mean() > 0.99

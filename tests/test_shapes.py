@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from planted import CASES, planted
 
-from mixzoo import DataWarning, Mixture, load, select
+from mixzoo import DataWarning, Mixture, inspect, load, select
 from mixzoo.inference.execution.dataset import Dataset
 
 doubtful = pytest.mark.filterwarnings("ignore::mixzoo.FitWarning")
@@ -89,6 +89,26 @@ def test_a_later_zero_among_prices_counts_as_missing():
     with pytest.warns(DataWarning, match="never saw: 1 cell of 'l1'"):
         found = model.predict_proba(data[:3].assign(l1=[0, 1, 2]))
     np.testing.assert_array_equal(found, model.predict_proba(data[:3].assign(l1=[np.nan, 1, 2])))
+
+
+def test_zeros_among_prices_are_named():
+    prices = np.r_[0, POPULATIONS["prices"][0](np.random.default_rng(0))]
+    assert "Its zeros rule out the lognormal" in " ".join(inspect(prices).notes)
+
+
+@doubtful
+@pytest.mark.parametrize("kind", ["prices and temperatures", "sums of a scale", "few rows"])
+def test_correlation_is_never_taken_for_clusters(kind):
+    for seed in range(6 if kind == "few rows" else 1):
+        rng, n_rows = np.random.default_rng(seed), 30 if kind == "few rows" else 1000
+        values = rng.multivariate_normal(np.zeros(4), 0.6 + 0.4 * np.eye(4), n_rows)
+        if kind == "prices and temperatures":
+            values[:, 0] = np.exp(values[:, 0])
+        elif kind == "sums of a scale":
+            values = (11 + 3.5 * values).round().clip(0)
+        assert (
+            Mixture(n_components="auto", method="em", random_state=0).fit(values).n_components_ == 1
+        )
 
 
 def test_answers_leave_nothing_to_compare():

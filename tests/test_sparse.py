@@ -132,6 +132,11 @@ def test_a_bad_count_is_refused_at_its_address(value):
         Mixture("poisson").fit(matrix)
 
 
+def test_weights_are_not_taken_for_measurements():
+    with pytest.raises(InputError, match="TF-IDF"):
+        Mixture().fit(COUNTS / 7)
+
+
 def test_a_run_of_rows_shares_their_memory():
     for rows in (slice(5, 40), slice(390, 999), slice(7, 7), slice(0, 50, 3)):
         np.testing.assert_array_equal(rows_of(COUNTS, rows).toarray(), COUNTS.toarray()[rows])

@@ -8,7 +8,7 @@ from mixzoo.data.detect import levels, ticks
 from mixzoo.data.detect.families import Choice, choose_family
 from mixzoo.data.detect.plan import Entry
 from mixzoo.data.detect.scales import scale_order
-from mixzoo.data.detect.shapes import plausible_families
+from mixzoo.data.detect.shapes import plausible_families, zeros_hide_prices
 from mixzoo.data.detect.summary import MAX_LEVELS, ColumnSummary
 from mixzoo.data.errors import InputError, Note
 from mixzoo.data.table import Column, Kind
@@ -53,6 +53,11 @@ class ItemMaker:
         entry = Entry(summary.name, "item", why, self.summary.n_missing, (column,))
         if self.family is not None:
             return entry
+        if choice.family == "gaussian" and zeros_hide_prices(summary):
+            self._note(
+                "Its zeros rule out the lognormal, so the long tail may be cut into clusters",
+                "If a 0 is no amount, add it to data.missing; else model its log(1 + x).",
+            )
         return replace(entry, plausible=plausible_families(summary, choice.family))
 
     def tick_box(self, guessed: bool) -> Entry:

@@ -23,11 +23,14 @@ _OWNERS = [
     )
 ]
 _ITEM = re.compile(
-    rf"(product|item|sku|article|stock|word|term|token|question|variable|species|gene){_SUFFIX}"
+    "(product|item|sku|article|stock|word|term|token|question|variable|species|gene|movie|film|"
+    rf"book|song|track|artist|page){_SUFFIX}"
 )
 _QUANTITY = re.compile(r"\b(quantity|qty|counts?|n|freq|frequency|units|purchases|clicks|views)\b")
-_ANSWER = re.compile(r"\b(answer|response|rating|score|result|grade|correct)s?\b")
+_ANSWER = re.compile(r"\b(answer|response|rating|score|star|result|grade|correct)s?\b")
 _LOOKED_AT = 200_000  # lines
+_LONGEST_SCALE = 10
+_BULK, _FEW_FILLED = 4.0, 0.25  # the mean quantity on the line of a unit; and a share of the cells
 _NEARLY_ALL, _MANY_ZEROS = 0.9, 0.05
 
 
@@ -40,6 +43,7 @@ def refuse_a_log(sheet: Sheet) -> None:
         items = [name for name in others if _ITEM.fullmatch(words[name])]
         values = [name for name in others if _QUANTITY.search(words[name])]
         values += [name for name in others if re.fullmatch(r"value|amount", words[name])]
+        values += [name for name in others if re.fullmatch(r"rating|stars", words[name])]
         if len(others) <= 2:
             texts = [name for name in others if not sheet.cells(name).numeric]
             items = items or (texts if len(texts) == len(others) - 1 == 1 and values else [])
@@ -66,6 +70,20 @@ def holds_quantities(log: Log) -> bool:
     return log.value is None or bool(_QUANTITY.search(words_of(log.value)))
 
 
+def comes_in_bulk(log: Log) -> bool:
+    """Whether a line's value is far from so many separate choices, as a pack of 24 or a price is.
+
+    Where most ids lack most items, which items they have tells the clusters apart anyway.
+    """
+    if log.value is None or len(log.row) >= _FEW_FILLED * len(log.ids) * len(log.names):
+        return False
+    cells = log.lines.cells(log.value)
+    bought = (cells.numbers > 0) & ~cells.is_missing
+    values, counts = cells.numbers[bought], cells.counts()[bought]
+    is_fractional = (values % 1).any() and not log.lines.options.rounding
+    return bool(is_fractional or counts @ values**2 > _BULK * (counts @ values))
+
+
 def meaning_of_absence(log: Log, kinds: set[Kind]) -> Absent:
     """``kinds`` are of the families that the user named."""
     if log.value is None:
@@ -81,7 +99,11 @@ def meaning_of_absence(log: Log, kinds: set[Kind]) -> Absent:
         return "missing"
     seen = numbers[(counts > 0) & ~np.isnan(numbers)]
     lists_zeros = counts[numbers == 0].sum() > _MANY_ZEROS * counts.sum()
-    if (seen >= 0).all() and not (seen % 1).any() and not lists_zeros and filled < _NEARLY_ALL:
+    # Quantities thin out from 1, where ratings heap up further along a short scale.
+    tally = [counts[numbers == value].sum() for value in range(1, _LONGEST_SCALE + 1)]
+    is_scale = seen.max(initial=0) <= _LONGEST_SCALE and tally[0] <= 1.5 * max(tally[1:])
+    is_whole = (seen >= 0).all() and not (seen % 1).any()
+    if is_whole and not (lists_zeros or is_scale) and filled < _NEARLY_ALL:
         return "zero"
     if filled == 1:  # so it is an ordinary table, stacked
         return "missing"

@@ -1,9 +1,11 @@
 """The other families that could suit a column, and the changes of family that are worth a trial."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mixzoo.data.detect.families import KINDS
 from mixzoo.data.detect.plan import SETTLED, Plan, Plausible
@@ -14,9 +16,10 @@ from mixzoo.data.table import CONTINUOUS, Covariance
 _COUNTS = ("poisson", "negative_binomial")
 _INFLATED = ("zero_inflated_poisson", "zero_inflated_negative_binomial")
 _FEWEST_ZEROS = 0.02  # of the cells
-_LEAST_MEASURE = 15  # the median, from which whole numbers may be rounded measurements
+_LEAST_MEASURE = 3  # the median, from which whole numbers may be rounded measurements
 _LEAST_RANGE = 1.5  # the greatest value over the least; in a narrower range logs change little
 _SKEWED = 0.05  # nats a row, by which a column alone is better as a lognormal
+_FEWEST_PRICES = 30  # distinct values
 _FEWEST_SHARES = 5  # columns; with fewer, a multinomial can pass for unrelated counts
 
 
@@ -41,10 +44,22 @@ def plausible_families(summary: ColumnSummary, guess: str) -> Plausible:
             return Plausible(tuple(families))
     if not 0 < _LEAST_RANGE * numbers[0] < numbers[-1]:
         return Plausible((*families, "gaussian"))
-    logs = np.log(numbers)
+    return Plausible((*families, "gaussian", "lognormal"), _gain_of_logs(numbers, counts) > _SKEWED)
+
+
+def zeros_hide_prices(summary: ColumnSummary) -> bool:
+    """Whether a few zeros are all that keeps a measurement from being lognormal."""
+    numbers, counts = summary.histogram
+    if len(numbers) < _FEWEST_PRICES or numbers[0] != 0 or counts[0] > counts.sum() / 2:
+        return False
+    return _gain_of_logs(numbers[1:], counts[1:]) > 2 * _SKEWED
+
+
+def _gain_of_logs(numbers: NDArray[np.float64], counts: NDArray[np.float64]) -> float:
+    """The nats for each row by which a lognormal fits better than a Gaussian."""
+    logs, shares = np.log(numbers), counts / counts.sum()
     spread, of_logs = (np.log(shares @ (own - shares @ own) ** 2) / 2 for own in (numbers, logs))
-    is_skewed = bool(spread - of_logs - shares @ logs > _SKEWED)
-    return Plausible((*families, "gaussian", "lognormal"), is_skewed)
+    return float(spread - of_logs - shares @ logs)
 
 
 def changes_of(plan: Plan) -> Iterator[Change]:
@@ -83,4 +98,4 @@ def under_covariance(plan: Plan, covariance: Covariance) -> Plan:
             f"the covariance {covariance} is for gaussian and lognormal columns, and none is; "
             "name the family too"
         )
-    return plan
+    return replace(plan, schema=plan.schema.under(covariance))

@@ -8,6 +8,7 @@ import numpy as np
 from mixzoo.data.blocks import column_ranges, listed, zero_filled
 from mixzoo.data.detect.items import NAMED_FAMILY
 from mixzoo.data.detect.plan import SETTLED, Entry, Plausible
+from mixzoo.data.errors import InputError
 from mixzoo.data.options import DataOptions
 from mixzoo.data.schema import Schema
 from mixzoo.data.sheet import ListedItems
@@ -72,8 +73,13 @@ def _guess(items: ListedItems, options: DataOptions) -> tuple[str, str, Plausibl
         return "poisson", "counts", SETTLED
     if _are_ones(items):
         return "bernoulli", "there or not", Plausible(("multinomial",) * is_log)
-    if is_log or (values.min() >= 0 and (options.rounding or not (values % 1).any())):
+    if values.min() >= 0 and (options.rounding or not (values % 1).any()):
         return "poisson", "counts", Plausible(("poisson", "multinomial"))
+    if not is_log and values.min() >= 0:  # in which a Gaussian's clusters would shrink onto zeros
+        raise InputError(
+            "the sparse matrix holds weights such as TF-IDF, which suit no family; pass the counts "
+            "themselves or X > 0, or name the family gaussian if they are measurements"
+        )
     return "gaussian", "measurements", SETTLED
 
 

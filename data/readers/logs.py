@@ -26,6 +26,7 @@ from mixzoo.data.sheet import Declared, ListedItems, Sheet
 from mixzoo.data.spelling import fold, level_order
 
 MAX_WRITTEN_OUT = 1 << 30  # cells, of a log whose absent items can't stay unlisted
+RETURNS = "Counted as 0 where more was returned than bought"
 Codes = NDArray[np.int32]
 
 
@@ -157,8 +158,8 @@ class Log:
         self.row[lost] = -1
         return others, int(np.count_nonzero(lost))
 
-    def totals(self) -> "Totals":
-        """Each id's sum of each item's values or, without values, its number of lines."""
+    def totals(self, are_counts: bool, of_lines: bool = False) -> "Totals":
+        """Each id's sum of each item's values, or else its number of lines."""
         numbers = np.ones(len(self.row))
         if self.value is not None:
             refuse_failed_formulas(self.lines, self.value)
@@ -167,9 +168,14 @@ class Log:
             problem = "is not a number; correct it or add it to data.missing"
             self.lines.refuse_values(words, self.value, problem)
             numbers = numbers_of(self.lines, self.value)
+            numbers = np.sign(numbers) if of_lines else numbers  # a return takes a purchase back
         used = slice(None) if self.row.min() >= 0 else self.row >= 0
         lines = numbers[used], (self.row[used], self.column[used])
         values = scipy.sparse.coo_array(lines, (len(self.ids), len(self.names))).tocsr()
+        if are_counts and (returned := values.data < 0).any():
+            values.data[returned] = 0
+            where = f"{counted(returned.sum(), 'total')} of {self.value!r}"
+            self.notes.append(Note(RETURNS, where))
         values.eliminate_zeros()
         return Totals(self.ids, ListedItems(self.names, values, self.value or self.item))
 

@@ -41,6 +41,7 @@ class Summary:
     width: int
     has_own_prior: bool  # whether the user set any of the family's keys
     exposure: NDArray[np.float64]  # [D], the typical one, or 1 for columns that have none
+    is_positive: NDArray[np.bool_]  # [D], whether a column's family takes only values above 0
 
     @cached_property
     def mean(self) -> NDArray[np.float64]:
@@ -284,6 +285,12 @@ class Family(Part):
     def of_columns(self, own: Parameters, columns: list[int]) -> Parameters:
         """Parameters [R, K, ...] for the :meth:`rows` of some columns."""
         return {name: value[:, :, columns] for name, value in own.items()}
+
+    def draws_of_columns(
+        self, own: Parameters, exposure: Tensor | None, columns: list[int]
+    ) -> Tensor:
+        """Rows that begin with those columns, from parameters that :meth:`of_columns` gave."""
+        return self.rows(own, exposure).sample()
 
     def cells(self, own: Parameters, exposure: Tensor | None = None) -> Distribution:
         """The distribution of cells [..., D], at their exposures or else at the typical ones."""

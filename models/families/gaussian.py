@@ -81,8 +81,7 @@ class Gaussian(ExponentialFamily):
 
     # The same on the kernel, with T(x) = (x - centre, (x - centre)^2)
 
-    @staticmethod
-    def on_normal_scale(values: Block) -> Block:
+    def on_normal_scale(self, values: Block) -> Block:
         return values
 
     def centred(self, values: Block) -> Block:

@@ -38,12 +38,9 @@ class Lognormal(Gaussian):
     def calibrate(cls, summary: Summary) -> dict[str, Any]:
         sample, low, high = np.log(summary.sample), np.log(summary.low), np.log(summary.high)
         of_logs = super().calibrate(replace(summary, sample=sample, low=low, high=high))
-        # What the values were rounded to, as far as that shows.
-        steps = np.diff(np.sort(summary.sample, axis=0), axis=0, prepend=0.0)
-        return of_logs | {"unit": np.where(steps > 0, steps, summary.high).min(axis=0)}
+        return of_logs | {"unit": rounding_unit(summary)}
 
-    @staticmethod
-    def on_normal_scale(values: Block) -> Block:
+    def on_normal_scale(self, values: Block) -> Block:
         return np.log(values)
 
     def log_base(self, values: Block) -> NDArray[np.float64]:
@@ -57,9 +54,21 @@ class Lognormal(Gaussian):
         return super().project(mean_of_log, variance_of_log)
 
     def least_variance(self, mean: Tensor) -> Tensor:
-        """In whole days, 1 and 2 are far apart on the log scale, and 101 and 102 are not."""
-        step = (self.constants["unit"].log() - mean).exp().log1p().clamp(max=math.log(2))
-        return super().least_variance(mean).maximum(step**2 / (2 * math.pi))
+        rounding = variance_of_rounding(self.constants["unit"], mean)
+        return super().least_variance(mean).maximum(rounding)
+
+
+def rounding_unit(summary: Summary) -> NDArray[np.float64]:
+    """What the values [D] were rounded to, as far as that shows."""
+    steps = np.diff(np.sort(summary.sample, axis=0), axis=0, prepend=0.0)
+    unit: NDArray[np.float64] = np.where(steps > 0, steps, summary.high).min(axis=0)
+    return unit
+
+
+def variance_of_rounding(unit: Tensor, mean_of_log: Tensor) -> Tensor:
+    """In whole days, 1 and 2 are far apart on the log scale, and 101 and 102 are not."""
+    step = (unit.log() - mean_of_log).exp().log1p().clamp(max=math.log(2))
+    return step**2 / (2 * math.pi)
 
 
 class TiedDiagonalLognormal(Lognormal):

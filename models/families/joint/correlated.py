@@ -79,7 +79,8 @@ class CorrelatedGaussian(JointFamily, Gaussian):
                 f"the covariance {cls.covariance} is limited to {MAX_CORRELATED} columns, and "
                 f"{width:,} are {cls.name}; use diag or tied_diag"
             )
-        constants, sample = super().calibrate(summary), cls.on_normal_scale(dense(summary.sample))
+        constants, sample = super().calibrate(summary), dense(summary.sample)
+        sample = np.log(sample) if cls.kind == "positive" else sample
         spread = np.fmax(list(map(_local_spread, sample.T)), constants["resolution"])
         return constants | {"scale": spread**2 / 2}
 
@@ -90,7 +91,9 @@ class CorrelatedGaussian(JointFamily, Gaussian):
         if observed is not None and not observed.all():
             # A gap's stand-in becomes an independent value whose density is 1.
             of_gaps = (~observed).double().diag_embed() / (2 * math.pi)
-            mean, covariance = mean * observed, covariance * outer(observed, observed) + of_gaps
+            stand_in = self.tensor(self.on_normal_scale(np.full(self.n_columns, self.stand_in)))
+            mean = mean.where(observed, stand_in)
+            covariance = covariance * outer(observed, observed) + of_gaps
         return self.distribution(mean, covariance)
 
     def by_column(self, own: Parameters) -> Parameters:

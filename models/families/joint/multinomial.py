@@ -38,6 +38,7 @@ from mixzoo.data.blocks import (
 )
 from mixzoo.models.families.base import Summary
 from mixzoo.models.families.counts import log_factorial, log_factorials
+from mixzoo.models.families.forms import FittedBlock
 from mixzoo.models.families.joint.base import JointFamily
 from mixzoo.models.families.rates import prior_shares
 from mixzoo.models.gaps import Filled, Gaps
@@ -46,6 +47,7 @@ from mixzoo.models.part import FLOOR, Natural, Statistics, floored_log, off_boun
 from mixzoo.models.spaces import Parameters
 
 _MOST_IN_FLOAT32 = 2000  # the largest total
+_OVERDISPERSED, _FEWEST_COUNTS = 3.0, 100  # times the variance, as judged on so many counts
 _NEVER = -1000.0  # a logit
 
 
@@ -125,6 +127,29 @@ class Multinomial(JointFamily):
 
     def gaps(self, values: Block) -> Gaps:
         return UnseenCounts(values, self.device)
+
+    def advice(self, fitted: FittedBlock) -> dict[int, str]:
+        """From the squared residuals of all columns together."""
+        counts, weights = torch.from_numpy(fitted.values), fitted.responsibilities
+        counts = counts[is_whole := ~counts.isnan().any(1)]
+        shares, weights, totals = (
+            fitted.parameters["probability"],
+            weights[:, is_whole],
+            counts.sum(1),
+        )
+        concentration = shares.square().sum(1, keepdim=True)  # [K, 1]
+        squares = (
+            counts.square().sum(1) - 2 * totals * (shares @ counts.T) + totals**2 * concentration
+        )
+        ratio = (weights * squares).sum() / (weights * totals * (1 - concentration)).sum().clamp(
+            min=_FEWEST_COUNTS
+        )
+        text = (
+            f"and the other shares are overdispersed: within clusters they vary {ratio:,.1f} times "
+            "as much as a multinomial's, so try more components or, if a log's quantities come in "
+            "bulk, leave its value out to count the lines"
+        )
+        return {0: text} if ratio > _OVERDISPERSED else {}
 
     @property
     def suits_float32(self) -> bool:
