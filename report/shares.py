@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 
 from mixzoo.analysis.shares import count_shares, leading_columns
@@ -39,7 +38,7 @@ def plot_shares(
         raise InputError(f"the model has no counts {name!r}; {suggestion(name, shares.columns)}")
     if columns is None and len(names) > MOST_LINES:
         leading = leading_columns(fit, shares, min(MOST_LINES // size, _MOST_OF_EACH))
-        names = list(pd.unique(leading[:size].to_numpy().ravel()))
+        names = list(dict.fromkeys(leading[:size].to_numpy().ravel()))
     elif columns is None:  # each under the cluster that it leads in
         names = sorted(names, key=lambda name: (shares[name].argmax(), -shares[name].max()))
     values = shares[names].to_numpy()[:size]  # [K, lines]
