@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from mixzoo.analysis import thresholds
+from mixzoo.analysis.marginals import moments
 from mixzoo.data.blocks import has_gaps, is_sparse
 from mixzoo.data.detect.shapes import Change
 from mixzoo.data.patterns import Patterns, distinct
@@ -227,6 +228,13 @@ class _Candidate:
         ]
         self.base = self.data.log_base + sum(own[0] for own in given)
         self.n_given = sum(own[1] for own in given)
+        counts = {column.name for column in search.schema.columns if column.kind == "count"}
+        self.densities_of_counts = [
+            (family, places)
+            for family in self.model.families
+            if family.covariance
+            and (places := [d for d, name in enumerate(family.columns) if name in counts])
+        ]
 
     def searched(self, leader: Trial | None, least: int, most: int) -> Trial:
         grower, most = self.grower, min(most, max(least, len(self.grower.rows)))
@@ -288,16 +296,25 @@ class _Candidate:
         own = self.model.n_parameters + (size - 1) * self.model.n_parameters_of_component
         return own + self.n_given
 
+    def _is_sound(self, clusters: Clusters) -> bool:
+        """A density on a few rows is only as high as the floor lets it be.
+
+        And over whole numbers, one that is narrow adds up to more than 1.
+        """
+        for family, places in self.densities_of_counts:
+            variances = moments(family.cells(family.by_column(family.own(clusters.parameters))))[1]
+            if variances[:, places].min() < thresholds.LEAST_VARIANCE_OF_COUNTS:
+                return False
+        return not are_lone(self.model, clusters.n_rows).any()
+
     def _trial(self, clusters: Clusters) -> Trial:
         n_parameters = self._n_parameters(clusters.size)
         whole, bic = self.search.criterion(self._log_likelihood(clusters), n_parameters)
-        # The likelihood of a density on so few rows is only as high as the floor lets it be.
-        is_sound = not are_lone(self.model, clusters.n_rows).any()
         return Trial(
             clusters.size,
             whole,
             n_parameters,
-            bic if is_sound else math.inf,
+            bic if self._is_sound(clusters) else math.inf,
             clusters.responsibilities[:, self.places],
             self.model.n_parameters_of_component,
         )

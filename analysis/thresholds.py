@@ -58,6 +58,7 @@ SHAPE_FIRST_STEPS, SHAPE_TOLERANCE = 4, 0.05  # before a shape is first judged; 
 SHAPE_MARGIN, SHAPE_MARGIN_PER_ROW = 10.0, 0.01  # of BIC, past which a shape is clearly behind
 SHAPE_HOPE = 2.0  # times the gain of its last round of growth, that a shape may yet gain
 SHAPE_SECOND_CHANCE = 3.0  # margins, within which a shape is tried again from the leader's clusters
+LEAST_VARIANCE_OF_COUNTS = 0.5  # at which a density adds up to 1.0001 over the whole numbers
 SHAPE_TIE = 0.5  # of BIC, by which a later shape must be better
 
 # Comparing and drawing

@@ -151,7 +151,9 @@ def test_paths_are_relative_to_the_config_and_answers_stay_text(tmp_path):
         "gaussian_iris",
     ],
 )
-def test_shipped_configs_run(train, name):
+def test_shipped_configs_run(train, name, monkeypatch):
+    # Three steps leave the clusters weak, so the chains for intervals would run to their limit.
+    monkeypatch.setattr("mixzoo.analysis.thresholds.MOST_INTERVAL_STEPS", 100)
     assert all(map(read_config, shipped_configs()))
     summary = train("--config", name, "--set", "inference.n_steps=3", *QUICK)
     assert {fit["n_steps"] for fit in summary["fits"]} == {3}

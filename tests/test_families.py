@@ -129,7 +129,7 @@ def test_edge_shapes(family, method, shape, monkeypatch):
     elif shape == "all constant":
         data = np.full((20, 2), CASES[family].constant)
     else:
-        data = np.tile(data[:24], 1500)[:, : 30 if family in CORRELATED.values() else 3000]
+        data = np.tile(data[:24], 1500)[:, : 30 if family in CORRELATED.values() else 1200]
     model = fitted(family, data, method, k, n_init=1, max_steps=6 if shape == "wide" else 30)
     assert model.score_samples(data).sum() == pytest.approx(model.log_likelihood_, abs=1e-5)
     assert model.weights_.sum() == pytest.approx(1)

@@ -37,8 +37,9 @@ def test_one_population_is_one_cluster(name, sizes):
 
 
 @pytest.mark.parametrize("method", ["em", "svi"])
-def test_two_poissons_stay_two(method):
-    counts = np.random.default_rng(0).poisson(np.repeat([4, 15], [1200, 800]))
+@pytest.mark.parametrize("rates", [[15, 4], [20, 0.1]])
+def test_two_poissons_stay_two(method, rates):
+    counts = np.random.default_rng(0).poisson(np.repeat(rates, [1200, 800]))
     model = Mixture(n_components="auto", method=method, random_state=0).fit(counts)
     assert (model.n_components_, model.families_) == (2, {"0": "poisson"})
     assert "negative_binomial" in model.shapes_.families.tolist()

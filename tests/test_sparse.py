@@ -1,11 +1,14 @@
 """Sparse input gives what its dense copy gives, and never is made dense."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
 import torch
-from planted import baskets
+from planted import baskets, planted
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from mixzoo import FitWarning, InputError, Mixture, load
@@ -141,3 +144,21 @@ def test_a_run_of_rows_shares_their_memory():
     for rows in (slice(5, 40), slice(390, 999), slice(7, 7), slice(0, 50, 3)):
         np.testing.assert_array_equal(rows_of(COUNTS, rows).toarray(), COUNTS.toarray()[rows])
     assert np.shares_memory(rows_of(COUNTS, slice(5, 40)).data, COUNTS.data)
+
+
+@doubtful
+@pytest.mark.parametrize("case", ["baskets", "negative_binomial", "prices beside scores"])
+def test_no_tensor_is_made_without_a_device(case):
+    data, family = baskets(600, 400, 2, 8)[0], None if case == "baskets" else case
+    if case == "prices beside scores":
+        data, family = planted("gaussian-full", gaps=0.1), None
+        data["g1"] = np.exp(data["g1"])
+
+    def scores():
+        model = Mixture(family, n_init=2, max_steps=5, random_state=0, device="cpu").fit(data)
+        return model.score_samples(data)
+
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        with torch.device("meta"):
+            stray = scores()
+        np.testing.assert_array_equal(stray, scores())
