@@ -1,7 +1,10 @@
 """What each cluster's counts consist of, and the columns that set it apart."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.special import rel_entr
 
 from mixzoo.analysis.marginals import cluster_means
@@ -18,7 +21,7 @@ def count_shares(fit: Fit) -> pd.DataFrame:
     return means.div(means.sum(axis="columns"), axis="index")
 
 
-def leading_columns(fit: Fit, shares: pd.DataFrame, n_each: int) -> pd.DataFrame:
+def leading_columns(fit: Fit, shares: pd.DataFrame, n_each: int) -> NDArray[Any]:
     """For each cluster [K, n], the columns that add most to its divergence from the whole.
 
     So a column must be both common in the cluster, and more so than elsewhere.
@@ -26,4 +29,4 @@ def leading_columns(fit: Fit, shares: pd.DataFrame, n_each: int) -> pd.DataFrame
     values = shares.to_numpy()
     terms = rel_entr(values, fit.weights @ values) if len(values) > 1 else values
     order = np.argsort(-terms, axis=1, kind="stable")[:, :n_each]
-    return pd.DataFrame(shares.columns.to_numpy()[order])
+    return shares.columns.to_numpy().take(order)

@@ -66,9 +66,7 @@ def for_fitting(
     if of_lines := is_open and comes_in_bulk(given):
         what = "Counted the lines and not their values, which come in bulk or in fractions"
         guesses.append(Note(what, repr(given.value), "To model the values, name a family."))
-    are_counts = named_kinds <= {"count", "binary"} and (
-        bool(named_kinds) or holds_quantities(given)
-    )
+    are_counts = named_kinds <= {"count", "binary"} if named_kinds else holds_quantities(given)
     totals = given.totals(are_counts or of_lines, of_lines)
     stays = is_alike and sparse.can_hold(kinds.get(one_family or ""), totals.items)
     sheets = totals.listed_sheets if stays else totals.dense_sheets

@@ -38,9 +38,10 @@ def plot_shares(
         raise InputError(f"the model has no counts {name!r}; {suggestion(name, shares.columns)}")
     if columns is None and len(names) > MOST_LINES:
         leading = leading_columns(fit, shares, min(MOST_LINES // size, _MOST_OF_EACH))
-        names = list(dict.fromkeys(leading[:size].to_numpy().ravel()))
+        names = list(dict.fromkeys(leading[:size].ravel()))
     elif columns is None:  # each under the cluster that it leads in
-        names = sorted(names, key=lambda name: (shares[name].argmax(), -shares[name].max()))
+        order = np.lexsort([-shares.to_numpy().max(axis=0), shares.to_numpy().argmax(axis=0)])
+        names = [names[place] for place in order]
     values = shares[names].to_numpy()[:size]  # [K, lines]
     lengths, is_narrow = _SPAN * values / values.max(), size > 6
 

@@ -162,3 +162,17 @@ def test_no_tensor_is_made_without_a_device(case):
         with torch.device("meta"):
             stray = scores()
         np.testing.assert_array_equal(stray, scores())
+
+
+@doubtful
+@pytest.mark.parametrize(
+    "settings", [{"covariates": "age"}, {"membership": "stick_breaking", "n_components": 6}]
+)
+def test_any_membership_starts_from_the_spectrum(settings):
+    counts, z = baskets(800, 400, 2, 12)
+    cells, age = counts.tocoo(), z + np.random.default_rng(0).normal(size=len(z))
+    log = pd.DataFrame({"id": cells.row, "item": cells.col, "n": cells.data, "age": age[cells.row]})
+    keys = {"id": "id", "long": {"item": "item", "value": "n"}}
+    log = log if "covariates" in settings else log.drop(columns="age")
+    model = Mixture("multinomial", random_state=0, data_options=keys, **settings).fit(log)
+    assert adjusted_rand_score(z, model.predict(log)) > 0.8

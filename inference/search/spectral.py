@@ -40,9 +40,8 @@ class Spectrum:
         # Without the means added, single rare columns and short rows would take the lead.
         by_row = np.sqrt(self._frequency / (of_rows + of_rows.mean()))
         by_column = (of_columns + of_columns.mean()) ** -0.5
-        self._matrix = (
-            events.multiply(by_row[:, None]).multiply(by_column).astype(np.float32).tocsr()
-        )
+        scaled = events.multiply(by_row[:, None]).multiply(by_column)
+        self._matrix = scaled.astype(np.float32).tocsr()
         self._rows_per_event = float(self._frequency.sum() / of_columns.mean())  # of a column
         self._vectors = np.empty((len(rows), 0))
 
@@ -55,9 +54,8 @@ class Spectrum:
         """[K, F], of so many clusters. Each borrows some rows, so that no event is impossible."""
         rows = self.rows
         groups = torch.from_numpy(self._groups(size, rng)).to(rows.counts.device)
-        members = rows.counts.new_zeros(size, len(rows)).scatter_(
-            0, groups[None], rows.counts[None]
-        )
+        members = rows.counts.new_zeros(size, len(rows))
+        members.scatter_(0, groups[None], rows.counts[None])
         return self.smoothed(rows.sums(members))
 
     def smoothed(self, statistics: Tensor) -> Tensor:
@@ -78,11 +76,9 @@ class Spectrum:
             self._vectors = left * values
         points = normalize(self._vectors[:, :rank])
         some = points[: thresholds.ROWS_PER_CENTRE * size]  # which are in random order
-        seed = int(rng.integers(2**31))
-        centres = kmeans_plusplus(some, min(size, len(some)), random_state=seed, n_local_trials=10)[
-            0
-        ]
+        seed, size = int(rng.integers(2**31)), min(size, len(some))
+        centres, _ = kmeans_plusplus(some, size, random_state=seed, n_local_trials=10)
         for _ in range(thresholds.K_MEANS_STEPS):
-            centres = normalize(np.eye(len(centres))[(some @ centres.T).argmax(axis=1)].T @ some)
+            centres = normalize(np.eye(size)[(some @ centres.T).argmax(axis=1)].T @ some)
         groups: NDArray[np.int64] = (points @ centres.T).argmax(axis=1)
         return groups
