@@ -15,6 +15,7 @@ from mixzoo.inference.result import Fit
 from mixzoo.models.families.base import Family
 from mixzoo.models.spaces import Parameters
 
+_COMMON, _MOST = 0.2, 0.8  # of the commonest value's count; and of the values, that lie on a grid
 _DRAWN_RATES = 20_000  # for each component's curve
 
 
@@ -48,11 +49,12 @@ def histogram(fit: Fit, name: str, step: int | None = None) -> Histogram:
     if exposures is not None and (column.exposure is None or column.exposure.column):
         exposure = exposures[seen, 0]
         values = values / exposure
-        edges = _edges(values, frequency, whole=False)
+        edges = _edges(values, frequency, None)
         grid = (edges[:-1] + edges[1:]) / 2
         densities = _densities_of_rates(family, own, exposure, frequency, edges)
     else:
-        edges = _edges(np.log(values) if is_log else values, frequency, column.kind == "count")
+        step_of_grid = 1.0 if column.kind == "count" else None if is_log else _step_of_grid(values)
+        edges = _edges(np.log(values) if is_log else values, frequency, step_of_grid)
         if is_log:
             edges = np.exp(edges)
             edges[[0, -1]] *= [1 - 1e-12, 1 + 1e-12]  # so that rounding loses neither end
@@ -96,7 +98,20 @@ def _grid(cells: Distribution, low: float, high: float, kind: Kind) -> Array:
     return grid
 
 
-def _edges(values: Array, frequency: Array, whole: bool) -> Array:
+def _step_of_grid(values: Array) -> float | None:
+    """What most of the values were rounded to, such as 0.2 for the mean of five answers."""
+    distinct, counts = np.unique(values, return_counts=True)
+    common = distinct[counts >= _COMMON * counts.max()]  # a mean over a gap lies off the grid
+    gaps = np.diff(common)
+    if not len(gaps := gaps[gaps > 1e-9 * np.ptp(values)]):
+        return None
+    step = float(np.quantile(gaps, 0.5, method="lower"))
+    places = (values - common[0]) / step
+    return step if np.mean(abs(places - places.round()) < 0.05) > _MOST else None
+
+
+def _edges(values: Array, frequency: Array, step: float | None) -> Array:
+    """With a ``step``, each bar holds equally many points of the values' grid."""
     order = values.argsort()
     shares = frequency[order].cumsum() / frequency.sum()
     low, high = values.min(), values.max()
@@ -104,8 +119,11 @@ def _edges(values: Array, frequency: Array, whole: bool) -> Array:
     most = values[order][np.searchsorted(shares, 0.995)]
     high = most if low < most < low + 0.6 * (high - low) else high
     n_bars = int(np.clip(2 * np.sqrt(frequency.sum()), 8, 50))
-    if not whole:
+    if step is None:
         return np.histogram_bin_edges([low, high], n_bars)
-    width = np.ceil((high - low + 1) / n_bars)
-    edges: Array = low - 0.5 + width * np.arange(np.ceil((high - low + 1) / width) + 1)
+    middle = values[order][len(order) // 2]
+    low = middle - step * np.round((middle - low) / step)
+    n_points = np.round((high - low) / step) + 1
+    width = np.ceil(n_points / n_bars)
+    edges: Array = low + step * (width * np.arange(np.ceil(n_points / width) + 1) - 0.5)
     return edges

@@ -71,6 +71,8 @@ class ShapeSearch:
         self.rng, self.n_rows = random_stream(seed, Stream.SHAPES), patterns.n_rows
         self.effect = 1.0 if patterns.design is None else patterns.design.effect_of_weights
         size = max(_sample_size(schema, patterns), thresholds.SHAPE_ROWS_PER_COMPONENT * sizes[0])
+        if patterns.n_patterns <= 2 * size:  # a sample would add noise and save little
+            size = patterns.n_patterns
         self.sample = distinct(patterns.sample(size).with_inputs({}))[0]
         self.n_sampled = float(self.sample.frequency.sum())
         margin = thresholds.SHAPE_MARGIN + thresholds.SHAPE_MARGIN_PER_ROW * self.n_sampled

@@ -159,6 +159,14 @@ def test_shipped_configs_run(train, name, monkeypatch):
     assert {fit["n_steps"] for fit in summary["fits"]} == {3}
 
 
+def test_piped_output_holds_no_progress_bars(train, data, capsys, monkeypatch):
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    train("--data", "data.csv", *QUICK)
+    assert capsys.readouterr().err == ""
+    train("--data", "data.csv", "--set", "inference.progress=true", *QUICK, out="asked")
+    assert "steps/s" in capsys.readouterr().err
+
+
 def test_help_does_not_import_pytorch():
     command = [sys.executable, "-X", "importtime", ROOT / "train.py", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)

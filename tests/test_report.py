@@ -38,6 +38,17 @@ def counts():
     return data, Mixture("poisson", method="em", random_state=0).fit(data)
 
 
+@pytest.mark.parametrize("step", [0.2, 1 / 3, 1e-7, 25.0])
+def test_bars_follow_the_grid_of_rounded_measurements(step):
+    points = np.random.default_rng(0).normal(20, 4, (5000, 2)).round()
+    model = Mixture("gaussian", 1, method="em", covariance="diag").fit(points * step + 7 * step)
+    ax = report.plot_histogram(model, pyplot.subplots()[1], column="0")
+    heights, widths = np.transpose([(bar.get_height(), bar.get_width()) for bar in ax.patches])
+    np.testing.assert_allclose(widths, step)
+    assert heights.max() == pytest.approx(ax.lines[0].get_ydata().max(), rel=0.1)
+    assert heights @ widths == pytest.approx(1)
+
+
 @pytest.mark.parametrize("step", [0, None])
 def test_the_histogram_shows_weighted_components_and_blended_bars(counts, step):
     data, model = counts

@@ -1,5 +1,6 @@
 """What watches a fit without changing it: its checkpoint and its progress bars."""
 
+import sys
 from dataclasses import dataclass, field
 from typing import Literal, Never
 
@@ -15,11 +16,12 @@ class Monitor:
 
     def bar(self, label: str, total: int | None = None, delay: float = 1.0) -> "tqdm[Never]":
         """By default a bar appears after ``delay`` seconds, and goes when its loop ends."""
+        is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
         return tqdm(
             desc=label,
             total=total,
             unit=" steps",
-            disable=self.progress is False,
+            disable=not (is_watched if self.progress == "auto" else self.progress),
             delay=delay if self.progress == "auto" else 0.0,
             leave=self.progress is True,
             mininterval=0.25,
