@@ -109,7 +109,7 @@ class Fitter:
                 self.models[size] = single.with_components(size)
                 self._run("em", size, brief, related)
             costs = {k: row[criterion] for k, row in self.statistics("em").items()}
-            best, before = min(costs, key=costs.__getitem__), best
+            best, before = self.data.workers.first(min(costs, key=costs.__getitem__)), best
         return best
 
     def _optimum(self, size: int) -> Fit:

@@ -88,7 +88,7 @@ def _grid(cells: Distribution, low: float, high: float, kind: Kind) -> Array:
     mean, variance = moments(cells)
     # A narrow component must not fall between the points.
     near = (mean + variance.sqrt() * torch.linspace(-4, 4, 41, device="cpu")).numpy().ravel()
-    spaced = (np.geomspace if kind == "positive" else np.linspace)(low, high, 400)
+    spaced = np.geomspace(low, high, 400) if kind == "positive" else np.linspace(low, high, 400)
     grid = np.append(spaced, near).clip(low, high)
     if kind == "count":
         grid = grid.clip(low + 0.5, high - 0.5).round()

@@ -19,7 +19,7 @@ from mixzoo.data.patterns import Patterns, distinct
 from mixzoo.data.table import Table, concatenate
 from mixzoo.inference.algorithms.ascent import ascend
 from mixzoo.inference.algorithms.em import EM
-from mixzoo.inference.assignment import Scorer
+from mixzoo.inference.assignment import simulate
 from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.execution.runtime import Stream, random_stream
@@ -81,9 +81,8 @@ class Resampler:
         """Data sets drawn from the fit, with the gaps, covariates and exposures of the real one."""
         rows = self.table[np.arange(len(self.table)).repeat(self.table.frequency.astype(int))]
         mask = torch.from_numpy(np.hstack([is_missing(dense(block)) for block in rows.blocks]))
-        scorer = Scorer(fit)
         for _ in range(count):
-            values, _ = scorer.simulate(fit.n_rows, int(rng.integers(2**31)), rows)
+            values, _ = simulate(fit, fit.n_rows, int(rng.integers(2**31)), rows)
             drawn = fit.model.table(values.masked_fill(mask, torch.nan))
             yield distinct(replace(rows, blocks=drawn.blocks, frequency=drawn.frequency))[0]
 

@@ -111,7 +111,7 @@ def sweep(
         }
         table["bootstrap_p"] = pd.Series(tests)
     costs = -table[criterion] if criterion in ("elbo", "held_out") else table[criterion]
-    selected = found or sizes[int(costs.argmin())]
+    selected = found or fitter.data.workers.first(sizes[int(costs.argmin())])
     # With too many components a sampler mixes slowly, and no criterion needs it.
     sizes_of = {"em": sizes, "svi": svi_sizes, "mcmc": [selected]}
     asked = [fitter.fit(own, k) for k in sizes for own in methods if k in sizes_of[own]]

@@ -26,7 +26,7 @@ from mixzoo.data.table import CONTINUOUS, Covariance
 from mixzoo.inference.algorithms.ascent import Stopping, ascend
 from mixzoo.inference.algorithms.em import EM
 from mixzoo.inference.execution.dataset import Dataset
-from mixzoo.inference.execution.runtime import Stream, random_stream
+from mixzoo.inference.execution.runtime import CPU, Stream, random_stream
 from mixzoo.inference.search.growth import Clusters, Grower, GrowthRows
 from mixzoo.inference.search.ranking import are_lone
 from mixzoo.inference.search.spectral import Spectrum
@@ -63,11 +63,10 @@ class ShapeSearch:
         sizes: tuple[int, int],
         covariance: Covariance | None,
         catalogue: Catalogue,
-        device: torch.device,
         seed: int,
     ) -> None:
         self.schema, self.sizes, self.covariance = schema, sizes, covariance
-        self.catalogue, self.device = catalogue, device
+        self.catalogue = catalogue
         self.rng, self.n_rows = random_stream(seed, Stream.SHAPES), patterns.n_rows
         self.effect = 1.0 if patterns.design is None else patterns.design.effect_of_weights
         size = max(_sample_size(schema, patterns), thresholds.SHAPE_ROWS_PER_COMPONENT * sizes[0])
@@ -217,13 +216,14 @@ class _Candidate:
         table = schema.regrouped(search.sample, search.schema)
         patterns = Patterns([table], memory=1 << 62)
         schema = replace(schema, covariates=None)
-        self.model = models_for(schema, patterns, [1], "dirichlet", {}, catalogue, search.device)[1]
+        # The steps are too small for a GPU to pay.
+        self.model = models_for(schema, patterns, [1], "dirichlet", {}, catalogue, CPU)[1]
         self.data = Dataset(self.model.feature_map(patterns), patterns)
         next(iter(self.data))  # whose batch the grower shares
         batch = self.data.as_batch(len(table))
         rows = GrowthRows(batch, torch.float64, search.n_rows, Spectrum.if_rare(batch))
         self.grower = Grower(self.model, rows, search.rng)
-        self.places = torch.from_numpy(patterns.input()[0]).to(search.device)
+        self.places = torch.from_numpy(patterns.input()[0])
         given = [
             family.fit_of_what_is_given(values, table.frequency)
             for family, values in zip(self.model.families, table.blocks, strict=True)

@@ -29,4 +29,4 @@ def leading_columns(fit: Fit, shares: pd.DataFrame, n_each: int) -> NDArray[Any]
     values = shares.to_numpy()
     terms = rel_entr(values, fit.weights @ values) if len(values) > 1 else values
     order = np.argsort(-terms, axis=1, kind="stable")[:, :n_each]
-    return shares.columns.to_numpy().take(order)
+    return shares.columns.to_numpy()[order]

@@ -93,9 +93,8 @@ def zero_filled(block: Block) -> Block:
 def row_sums(block: Any, cells: NDArray[Any]) -> NDArray[np.float64]:
     """[N], of a number for each stored cell."""
     if is_sparse(block):
-        return with_listed(block, cells) @ np.ones(block.shape[1])
-    sums: NDArray[np.float64] = np.einsum("nd->n", cells)
-    return sums
+        return np.asarray(with_listed(block, cells) @ np.ones(block.shape[1]))
+    return np.asarray(np.einsum("nd->n", cells))
 
 
 def column_ranges(block: Any) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

@@ -151,7 +151,7 @@ class Cells:
             # Byte for byte, which is four times as fast as indexing. The code -1 is the byte 255.
             translation = table.tobytes().ljust(256, table[-1:].tobytes())
             return np.frombuffer(bytearray(self.codes.data).translate(translation), table.dtype)
-        return table.take(self.codes)
+        return np.asarray(table.take(self.codes))
 
 
 def as_numbers(codes: Sequence[str]) -> list[float]:

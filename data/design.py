@@ -131,7 +131,7 @@ def within(table: Table, kept: NDArray[np.bool_]) -> Table:
     return table.with_inputs({**table.inputs, DESIGN: design})
 
 
-def weighted_patterns(rows: Patterns, memory: int) -> Patterns:
+def weighted_patterns(rows: Patterns, memory: int | None) -> Patterns:
     design = Design(rows)
     patterns = Patterns(design.weighted_tables(), memory)
     patterns.design = design

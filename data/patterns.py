@@ -109,7 +109,7 @@ class Patterns:
 
     design: "Design | None" = None  # the sample, if these frequencies are sums of its weights
 
-    def __init__(self, tables: Iterable[Table], memory: int = MEMORY) -> None:
+    def __init__(self, tables: Iterable[Table], memory: int | None = None) -> None:
         self._held: list[Table] = []
         self._folder: Scratch | None = None
         self._input: tuple[NDArray[np.intp], NDArray[np.float64]] | None = None
@@ -119,7 +119,7 @@ class Patterns:
             if len(table):
                 self._held.append(table)
             # Sorting needs room for two more copies.
-            is_large = sum(held.nbytes for held in self._held) > memory / 4
+            is_large = sum(held.nbytes for held in self._held) > (memory or MEMORY) / 4
             if is_large and not any(map(is_sparse, table.blocks)):
                 self._spill()
         if self._folder is not None:

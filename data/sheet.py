@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,8 +15,6 @@ from mixzoo.data.cells import Cells, Conventions, as_numbers, is_numeric
 from mixzoo.data.errors import InputError, Note, suggestion
 from mixzoo.data.options import DataOptions
 from mixzoo.data.spelling import fold, spell
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -79,7 +77,7 @@ class Sheet:
             raise InputError(f"{where} has no column {name!r}; {suggestion(name, self.names)}")
         return self._folded[fold(name)]
 
-    def by_column(self, given: Mapping[str, T]) -> dict[str, T]:
+    def by_column[T](self, given: Mapping[str, T]) -> dict[str, T]:
         """A key's entries for this sheet's columns, under its own spelling of their names."""
         return {self.find(name): value for name, value in given.items() if self.has(name)}
 
@@ -146,8 +144,8 @@ class Sheet:
     def refuse(self, bad: NDArray[np.bool_], names: Sequence[str], problem: str) -> None:
         """Raise for the first marked cell of ``bad`` [N, D]."""
         if bad.any():
-            position, column = np.argwhere(bad)[0]
-            raise self.error(int(position), names[column], problem)
+            position, column = np.argwhere(bad)[0].tolist()
+            raise self.error(position, names[column], problem)
 
     def refuse_values(self, bad: NDArray[np.bool_], name: str, problem: str) -> None:
         """Raise for the first cell of a column that holds one of the marked values [U]."""

@@ -22,7 +22,7 @@ from mixzoo.data.encoding import Encoder, check_frequency, read_frequency, read_
 from mixzoo.data.errors import InputError, Note, listing, merged
 from mixzoo.data.exposures import with_exposures
 from mixzoo.data.options import DataOptions
-from mixzoo.data.patterns import MEMORY, Patterns
+from mixzoo.data.patterns import Patterns
 from mixzoo.data.readers.logs import Log
 from mixzoo.data.readers.opening import Opened, Stream
 from mixzoo.data.readers.sparse import Matrix
@@ -203,7 +203,7 @@ class Source:
         planner = Planner(self, self.first, self.options, asked)
         return _related(asked, _inputs_in(planner.inputs())), planner.notes
 
-    def patterns(self, schema: Schema, memory: int = MEMORY) -> Patterns:
+    def patterns(self, schema: Schema, memory: int | None = None) -> Patterns:
         """The rows that a fit uses, each as often as its frequency and its weight say."""
         rows = Patterns(self._complete_rows(schema), memory)
         return weighted_patterns(rows, memory) if self.options.has_design else rows

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Final
 
 from torch import Tensor
 from torch.distributions import Distribution, kl_divergence
@@ -12,10 +12,8 @@ from mixzoo.models.families.base import Family
 from mixzoo.models.part import KernelForm, Natural, Part, Statistics
 from mixzoo.models.spaces import Parameters
 
-P = TypeVar("P", bound=Part, covariant=True)
 
-
-class Guide(ABC, Generic[P]):
+class Guide[P: Part](ABC):
     """A mean-field posterior for a part's parameters. Its methods take its own by name.
 
     It reads the priors from the part, so it sees the very distributions that the model samples.
@@ -26,7 +24,8 @@ class Guide(ABC, Generic[P]):
     shared: tuple[str, ...] = ()  # the variational parameters that all components have in common
 
     def __init__(self, part: P, form: KernelForm) -> None:
-        self.part, self.form = part, form
+        self.part: Final = part
+        self.form = form
         self.priors: Mapping[str, Any] = part.priors
 
     @classmethod
@@ -90,7 +89,7 @@ class Guide(ABC, Generic[P]):
         return self.draws({name: value[:, columns] for name, value in own.items()}, count)
 
 
-class ConjugateGuide(Guide[P]):
+class ConjugateGuide[P: Part](Guide[P]):
     """If the rows' components are known, its update is the exact posterior."""
 
     def draw(self, statistics: Statistics, current: Parameters) -> Parameters:

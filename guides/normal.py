@@ -16,9 +16,9 @@ from torch import Tensor
 from torch.distributions import Distribution
 from torch.distributions.constraints import Constraint, positive, real
 
-from mixzoo.guides.base import Guide, P
+from mixzoo.guides.base import Guide
 from mixzoo.models import newton
-from mixzoo.models.part import KernelForm, Natural, Statistics
+from mixzoo.models.part import KernelForm, Natural, Part, Statistics
 from mixzoo.models.spaces import Parameters
 
 GAUSS_HERMITE = {-math.sqrt(3): 1 / 6, 0.0: 4 / 6, math.sqrt(3): 1 / 6}  # nodes and weights
@@ -26,7 +26,7 @@ _MOST_FOR_A_GRID = 2  # unknowns; past this, two points on each axis stand in fo
 _FIRST_SCALE, _ON_A_BOUND, _OFF_THE_BOUND = 0.1, 8.0, 5.0
 
 
-class NormalGuide(Guide[P]):
+class NormalGuide[P: Part](Guide[P]):
     def __init__(self, part: P, form: KernelForm) -> None:
         super().__init__(part, form)
         self.unconstrained = part.prior_unconstrained

@@ -1,7 +1,7 @@
 """Score rows under a fitted mixture, assign them to clusters, and draw new ones."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,11 +14,12 @@ from torch import Tensor
 
 from mixzoo.data.errors import InputError
 from mixzoo.data.table import Table
-from mixzoo.inference.execution.dataset import chunk_rows
-from mixzoo.inference.execution.runtime import choose_device, isolated
+from mixzoo.inference.execution.memory import Budget, chunk_rows
+from mixzoo.inference.execution.runtime import if_present, isolated
 from mixzoo.inference.result import Fit
 from mixzoo.models.batch import Batch
 from mixzoo.models.feature_map import row_widths
+from mixzoo.models.kernel import row_bytes
 
 _DRAWN_NUMBERS = 1 << 22  # parameters that are gathered at a time, one set for each new row
 
@@ -29,21 +30,31 @@ class Assigned(NamedTuple):
 
 
 class Scorer:
-    """A fit on the device where it was made, if that is still there. Rows go through in chunks."""
+    """A fit on a device, by default where it was made. Rows go through in chunks."""
 
-    def __init__(self, fit: Fit) -> None:
-        on_gpu = fit.device != "cpu" and torch.cuda.is_available()
-        known = on_gpu and torch.device(fit.device).index < torch.cuda.device_count()
-        self.device = choose_device(fit.device if known else "cpu")
+    def __init__(self, fit: Fit, device: str = "auto", memory: int | None = None) -> None:
+        self.device = if_present(fit.device if device == "auto" else device)
         self.model = fit.model.to(self.device)
         self.parameters = {name: value.to(self.device) for name, value in fit.parameters.items()}
+        self._budget = Budget.of(self.device, memory)
 
     def batches(self, tables: Iterable[Table]) -> Iterator[Batch]:
+        n_components = self.model.n_components
         for table in tables:
             width = sum(row_widths(self.model.families, table))
-            size = chunk_rows(width, self.model.n_components, self.device)
+            size = chunk_rows(width, n_components, self.device)
+            size = self._budget.n_rows(size, row_bytes(width, self.device), n_components)
             for start in range(0, len(table), size):
                 yield self.model.encode(table[start : start + size])
+
+    def each[T](self, work: Callable[[Batch], T], tables: Iterable[Table]) -> Iterator[T]:
+        """``work`` on each batch. Those get smaller if a GPU runs out of memory."""
+
+        def on_batches(table: Table) -> list[T]:
+            return [work(batch) for batch in self.batches([table])]
+
+        for table in tables:
+            yield from self._budget.attempt(partial(on_batches, table))
 
     def probabilities(self, batch: Batch) -> NDArray[np.float64]:
         """[N, K]"""
@@ -55,17 +66,18 @@ class Scorer:
 
     def total(self, tables: Iterable[Table]) -> tuple[float, float]:
         """The log-likelihood of all rows, and their number."""
-        sums = [
-            (np.sum(self.log_likelihoods(own) * own.table.frequency), own.table.frequency.sum())
-            for own in self.batches(tables)
-        ]
-        log_likelihood, n_rows = np.sum([(0, 0), *sums], axis=0)
+
+        def sums(own: Batch) -> tuple[float, float]:
+            frequency = own.table.frequency
+            return np.sum(self.log_likelihoods(own) * frequency), frequency.sum()
+
+        log_likelihood, n_rows = np.sum([(0, 0), *self.each(sums, tables)], axis=0)
         if not n_rows:
             raise InputError("the data has no rows with a frequency above 0 and every covariate")
         return float(log_likelihood), float(n_rows)
 
     def assigned(self, table: Table) -> Assigned:
-        parts = [(self.assign(own), self.probabilities(own)) for own in self.batches([table])]
+        parts = self.each(lambda own: (self.assign(own), self.probabilities(own)), [table])
         return Assigned(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 
     def assign(self, batch: Batch, seed: int | None = None) -> NDArray[np.int64]:
@@ -79,24 +91,25 @@ class Scorer:
         clusters: NDArray[np.int64] = z.reshape(len(batch)).cpu().numpy()
         return clusters
 
-    def simulate(self, n_rows: int, seed: int, like: Table | None = None) -> tuple[Tensor, Tensor]:
-        """New rows [N, D] as level codes and numbers, and their components [N].
 
-        They have the covariates and the exposures of the rows ``like``, or else the overall weights
-        and the typical exposures.
-        """
-        of_row = sum(math.prod(shape[1:]) for shape in self.model.space.shapes.values())
-        size = max(1, _DRAWN_NUMBERS // of_row)
-        given, sites = partial(self.model.sample_rows, self.parameters, None), list[Any]()
-        with isolated(seed, self.device):
-            for start in range(0, n_rows, size):
-                known, exposures = {}, {}
-                if like is not None:
-                    rows = self.model.encode(like[start : start + size])
-                    exposures = rows.exposures
-                    if self.model.logit:
-                        known["z"] = rows.membership(self.parameters).sample()
-                traced = poutine.trace(poutine.condition(given, known))
-                sites.append(traced.get_trace(min(size, n_rows - start), exposures).nodes)
-        x, z = (torch.cat([nodes[name]["value"].cpu() for nodes in sites]) for name in "xz")
-        return x.double(), z
+def simulate(fit: Fit, n_rows: int, seed: int, like: Table | None = None) -> tuple[Tensor, Tensor]:
+    """New rows [N, D] as level codes and numbers, and their components [N].
+
+    They have the covariates and the exposures of the rows ``like``, or else the overall weights
+    and the typical exposures. They are drawn on the CPU, for CUDA draws counts in 32 bits.
+    """
+    of_row = sum(math.prod(shape[1:]) for shape in fit.model.space.shapes.values())
+    size = max(1, _DRAWN_NUMBERS // of_row)
+    given, sites = partial(fit.model.sample_rows, fit.parameters, None), list[Any]()
+    with isolated(seed):
+        for start in range(0, n_rows, size):
+            known, exposures = {}, {}
+            if like is not None:
+                rows = fit.model.encode(like[start : start + size])
+                exposures = rows.exposures
+                if fit.model.logit:
+                    known["z"] = rows.membership(fit.parameters).sample()
+            traced = poutine.trace(poutine.condition(given, known))
+            sites.append(traced.get_trace(min(size, n_rows - start), exposures).nodes)
+    x, z = (torch.cat([nodes[name]["value"] for nodes in sites]) for name in "xz")
+    return x.double(), z

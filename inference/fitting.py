@@ -50,7 +50,7 @@ def prepare(
                 f"limit of {thresholds.MOST_TABULATED:,}; round them or their exposures"
             )
     most = thresholds.EXPECTED_AUTO_COMPONENTS if sizes == "auto" else listed[-1]
-    return models, Dataset(feature_map, patterns, workers, settings.memory_mb << 20, most)
+    return models, Dataset(feature_map, patterns, workers, settings.memory, most)
 
 
 @torch.inference_mode(False)
@@ -88,6 +88,7 @@ def posterior_around(fit: Fit, settings: Settings, monitor: Monitor) -> Fit:
     """The exact posterior of a fit by EM or SVI."""
     model, patterns = Scorer(fit).model, fit.training_data()
     check_sampling(model, patterns, settings)
-    memory = settings.memory_mb << 20
-    data = Dataset(model.feature_map(patterns), patterns, ALONE, memory, model.n_components)
+    data = Dataset(
+        model.feature_map(patterns), patterns, ALONE, settings.memory, model.n_components
+    )
     return sampled(fit, data, settings, monitor, renumber=False)

@@ -32,8 +32,13 @@ class Settings(Section):
     batch_size: PositiveInt | Literal["auto", "full"] = "auto"
     n_chains: Annotated[int, Field(ge=2, le=256)] | Literal["auto"] = "auto"
     device: str = "auto"
-    memory_mb: PositiveInt = 1024
+    memory_mb: PositiveInt | Literal["auto"] = "auto"
     progress: bool | Literal["auto"] = "auto"
+
+    @property
+    def memory(self) -> int | None:
+        """The limit in bytes, if there is one."""
+        return None if self.memory_mb == "auto" else self.memory_mb << 20
 
 
 DEFAULTS = Settings()

@@ -101,7 +101,7 @@ def _run_noisy_svi(
 ) -> Ascent:
     model, space, size = mean_field.model, mean_field.space, minibatch_size(settings, data.patterns)
     natural, rate = settings.optimizer == "natural", settings.learning_rate
-    elbo = ChunkedELBO(mean_field, data.workers, natural)
+    elbo = ChunkedELBO(mean_field, data, natural)
     optimizer = NaturalGradient(elbo, rate or 1.0) if natural else Adam(rate, settings.betas)
     on_sample = CAVI(mean_field, data.sample(thresholds.JUDGED_ROWS))
     recorded = space.first(thresholds.MOST_RECORDED).shapes
@@ -121,7 +121,7 @@ def _run_noisy_svi(
         slot = monitor.checkpoint.slot()
         ended = loop.run(settings.n_steps, settings.max_steps, tolerance, more_halvings, slot, bar)
 
-    state: Parameters = stacked(read_store(space.shapes))
+    state: Parameters = stacked(data.workers.agreed(read_store(space.shapes)))
     if size and natural and settings.n_steps is None:
         # Every row has its say once, so that the posterior is as narrow as the data allows.
         state = CAVI(mean_field, data).step(state).following

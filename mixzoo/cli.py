@@ -64,7 +64,6 @@ def build_parser() -> argparse.ArgumentParser:
         )
     inspect.add_argument("--out", type=Path, help="write the plan as a config to edit and run")
     inspect.set_defaults(device=None)
-    train.add_argument("--device", help="auto, cpu, cuda or cuda:N")
     train.add_argument("--out", type=Path, help="the results folder (default: a new one in runs/)")
     train.add_argument("--resume", action="store_true", help="go on with an interrupted run")
 
@@ -78,6 +77,8 @@ def build_parser() -> argparse.ArgumentParser:
         help="which of a run's models (default: the first of these)",
     )
 
+    for command in (train, predict):
+        command.add_argument("--device", help="auto, cpu, cuda or cuda:N")
     for command in (train, inspect, predict):
         command.add_argument(
             "--set",
@@ -184,4 +185,5 @@ def _predict(given: argparse.Namespace) -> None:
         overrides,
         given.overwrite,
         _families(given),
+        given.device,
     )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, Field, NonNegativeFloat, ValidationError
@@ -22,7 +22,6 @@ from mixzoo.inference.settings import (
     Settings,
 )
 
-S = TypeVar("S", bound=BaseModel)
 _BY_COLUMN = ("model.family.", "data.missing.", "data.valid.", "data.levels.", "data.multi_select.")
 
 
@@ -76,7 +75,7 @@ def default_methods(membership: str) -> list[Method]:
     return ["svi"] if membership == "stick_breaking" else InferenceOptions().methods
 
 
-def validated(section: type[S], values: Mapping[str, Any]) -> S:
+def validated[S: BaseModel](section: type[S], values: Mapping[str, Any]) -> S:
     """Build a section, or say in one line what is wrong with it."""
     try:
         return section.model_validate(values)

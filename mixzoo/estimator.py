@@ -25,8 +25,9 @@ from mixzoo.data.source import Source
 from mixzoo.data.table import Rounding, Table, concatenate
 from mixzoo.fitted import Fitted, warn_of, warn_of_data
 from mixzoo.inference import fitting
-from mixzoo.inference.assignment import Scorer
+from mixzoo.inference.assignment import Scorer, simulate
 from mixzoo.inference.execution.monitor import Monitor
+from mixzoo.inference.execution.runtime import choose_device
 from mixzoo.inference.result import Fit
 from mixzoo.inference.settings import DEFAULT_COMPONENTS, DEFAULTS, METHODS, Method, Settings
 from mixzoo.models.batch import Batch
@@ -105,7 +106,7 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
         guide_start: str = DEFAULTS.guide_start,
         batch_size: int | str = DEFAULTS.batch_size,
         n_chains: int | str = DEFAULTS.n_chains,
-        memory_mb: int = DEFAULTS.memory_mb,
+        memory_mb: int | str = DEFAULTS.memory_mb,
         progress: bool | str = DEFAULTS.progress,
         covariates: Sequence[str] | str = (),
         group: str | None = None,
@@ -197,11 +198,10 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
         self, X: Any, sample: bool = False, random_state: RandomState = None
     ) -> NDArray[np.int64]:
         """Each row's likeliest cluster or, with ``sample``, a draw from its probabilities."""
-        scorer = Scorer(self._result)
+        scorer = self.scorer()
         rng = np.random.default_rng(self._seed_of_draws(random_state)) if sample else None
-        batches = scorer.batches(self._tables(X))
-        return np.concatenate(
-            [scorer.assign(own, seed_from(rng) if rng else None) for own in batches]
+        return self._scored(
+            X, scorer, lambda own: scorer.assign(own, seed_from(rng) if rng else None)
         )
 
     def ids(self, X: Any) -> NDArray[Any]:
@@ -215,21 +215,17 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
         return self.fit(X, sample_weight=sample_weight).predict(X)
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        scorer = Scorer(self._result)
-        return np.concatenate(
-            [scorer.probabilities(rows) for rows in scorer.batches(self._tables(X))]
-        )
+        scorer = self.scorer()
+        return self._scored(X, scorer, scorer.probabilities)
 
     def score_samples(self, X: Any) -> NDArray[np.float64]:
         """The log-likelihood of each row."""
-        scorer = Scorer(self._result)
-        return np.concatenate(
-            [scorer.log_likelihoods(rows) for rows in scorer.batches(self._tables(X))]
-        )
+        scorer = self.scorer()
+        return self._scored(X, scorer, scorer.log_likelihoods)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-likelihood of a row."""
-        total, n_rows = Scorer(self._result).total(self._counted(X, sample_weight))
+        total, n_rows = self.scorer().total(self._counted(X, sample_weight))
         return total / n_rows
 
     def bic(self, X: Any, sample_weight: Any = None) -> float:
@@ -245,7 +241,7 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
         if n_samples < 1:
             raise InputError("n_samples must be at least 1")
         schema = self._result.schema
-        values, z = Scorer(self._result).simulate(n_samples, self._seed_of_draws(random_state))
+        values, z = simulate(self._result, n_samples, self._seed_of_draws(random_state))
         frame = schema.decode(values.numpy())
         return (frame if schema.named else frame.to_numpy()), z.numpy()
 
@@ -313,6 +309,10 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
         reading, schema = validated(DataOptions, tree["data"]), self._result.schema
         return Source.for_scoring(X, reading, schema, tell or warn_of_data, sample_weight)
 
+    def scorer(self) -> Scorer:
+        limit = validated(Settings, {"memory_mb": self.memory_mb}).memory
+        return Scorer(self._result, str(self.device), limit)
+
     def result_on(self, X: Any = None) -> Fit:
         """The fit with these rows in place of the training data, for figures."""
         if X is None:
@@ -323,15 +323,17 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
         own = {key: getattr(self, key) for key in OWN_DATA_KEYS if getattr(self, key) is not None}
         return validated(DataOptions, {**own, **(self.data_options or {})})
 
-    def _tables(self, X: Any) -> Iterator[Table]:
-        return self.source(X).tables(self._result.schema)
+    def _scored(
+        self, X: Any, scorer: Scorer, work: Callable[[Batch], NDArray[Any]]
+    ) -> NDArray[Any]:
+        return np.concatenate(list(scorer.each(work, self.source(X).tables(self._result.schema))))
 
     def _counted(self, X: Any, sample_weight: Any = None) -> Iterator[Table]:
         """The rows that a fit would use, with their weights."""
         return self.source(X, sample_weight).counted_tables(self._result.schema)
 
     def _criteria(self, X: Any, sample_weight: Any) -> dict[str, float]:
-        total, n_rows = Scorer(self._result).total(self._counted(X, sample_weight))
+        total, n_rows = self.scorer().total(self._counted(X, sample_weight))
         return information_criteria(total, self.n_parameters_, n_rows)
 
     def _seed_of_draws(self, random_state: RandomState) -> int:
@@ -355,10 +357,12 @@ def load(
     path: str | os.PathLike[str],
     method: Method | None = None,
     families: Iterable[type[Family]] = (),
+    device: str | None = None,
 ) -> Mixture:
     """Open a saved model, or the selected model of a run's folder.
 
-    ``families`` are those of your own that it uses, for the file holds no code.
+    ``families`` are those of your own that it uses, for the file holds no code. Without a
+    ``device``, it scores rows where it was fitted, if that device is here.
     """
     file, catalogue = Path(path), with_own(families)
     if file.is_dir():
@@ -366,6 +370,9 @@ def load(
         file = next((model for model in models if model.is_file()), models[0])
     fit, settings = saved.read_model(file, catalogue)
     settings["family"] = by_class(settings["family"], catalogue)
+    if device is not None:
+        settings["device"] = str(device)
+        choose_device(settings["device"])  # which refuses one that isn't here
     model = Mixture(**settings)
     model.result_ = fit
     return model

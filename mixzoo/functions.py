@@ -24,7 +24,6 @@ from mixzoo.data.table import concatenate
 from mixzoo.estimator import Mixture, RandomState, seed_from
 from mixzoo.fitted import warn_of, warn_of_data
 from mixzoo.guides.mixture import MixtureGuide
-from mixzoo.inference.assignment import Scorer
 from mixzoo.inference.own_pair import PyroFit, fit_pair
 from mixzoo.inference.settings import (
     DEFAULT_COMPONENTS,
@@ -118,12 +117,12 @@ def compare(
         )
         if len(given) != (n_rows := sum(map(len, source.sheets()))):
             raise InputError(f"there are {len(given)} labels for {n_rows} rows")
-    passed = 0
+    passed, scorers = 0, (first.scorer(), second.scorer())
     alike = fits[0].schema.covariates == fits[1].schema.covariates
     for_second = source.tables(fits[1].schema)
     for sheet, table in source.encoded(fits[0].schema):
         tables = table, table if alike else next(for_second)
-        assigned = [Scorer(fit).assigned(own) for fit, own in zip(fits, tables, strict=True)]
+        assigned = [one.assigned(own) for one, own in zip(scorers, tables, strict=True)]
         comparison.add(row_keys(source, sheet), assigned[0], assigned[1], table.frequency)
         groups = None if given is None else given[passed : passed + len(sheet)]
         if groups is None and label is not None:
@@ -158,7 +157,7 @@ def relate(
     if not related:
         raise InputError("relate needs covariates, outcomes or both")
     warn_of_data(notes)
-    relations = relate_fit(fit, source, related, correction, model.fit_settings().memory_mb << 20)
+    relations = relate_fit(fit, source, related, correction, model.fit_settings().memory)
     warn_of(map(FitWarning, relations.warnings))
     return relations
 

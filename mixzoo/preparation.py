@@ -17,7 +17,6 @@ from mixzoo.data.source import Source
 from mixzoo.data.table import Covariance
 from mixzoo.inference import fitting
 from mixzoo.inference.execution.monitor import Monitor
-from mixzoo.inference.execution.runtime import choose_device
 from mixzoo.inference.execution.workers import ALONE, Workers
 from mixzoo.inference.settings import MAX_COMPONENTS, Settings
 from mixzoo.models.catalogue import FAMILIES, Catalogue, with_covariance
@@ -62,7 +61,7 @@ def as_planned(
         options.family, kinds=kinds_of(catalogue), covariance=options.named_covariance
     )
     tell(plan.remarks)
-    patterns = source.patterns(plan.schema, settings.memory_mb << 20)
+    patterns = source.patterns(plan.schema, settings.memory)
     return Prepared(plan, patterns, options, catalogue, options.named_covariance)
 
 
@@ -82,17 +81,10 @@ def with_best_shape(
     )
     if not (changes or is_open) or least > patterns.n_rows:
         return planned
-    device = choose_device(settings.device, 0)  # its steps are too small for a GPU to pay
     search = ShapeSearch(
-        schema,
-        patterns,
-        (least, most),
-        planned.covariance,
-        planned.catalogue,
-        device,
-        settings.seed,
+        schema, patterns, (least, most), planned.covariance, planned.catalogue, settings.seed
     )
-    (families, covariance), table = workers.gather((search.best(changes), search.table()))[0]
+    (families, covariance), table = workers.first((search.best(changes), search.table()))
     if len(table) < 2:
         return planned
     pairs = zip(schema.columns, families, strict=True)
@@ -100,5 +92,5 @@ def with_best_shape(
     plan = plan.with_families(changed, KINDS, "chosen by BIC")
     plan = replace(plan, schema=plan.schema.under(covariance))
     if not plan.schema.has_blocks_of(schema):
-        patterns = source.patterns(plan.schema, settings.memory_mb << 20)
+        patterns = source.patterns(plan.schema, settings.memory)
     return Prepared(plan, patterns, options, planned.catalogue, covariance, {"shapes": table})

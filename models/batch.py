@@ -19,6 +19,7 @@ from mixzoo.models.kernel import Features
 from mixzoo.models.membership.base import Responsibilities
 from mixzoo.models.membership.normalizer import CovariateRows, Expansion
 from mixzoo.models.part import Natural
+from mixzoo.models.precision import all_digits
 from mixzoo.models.spaces import Parameters
 
 
@@ -187,7 +188,8 @@ class Batch:
         if self.covariates is None:
             return Expectation(value, sums)
         means, variances = coefficients[..., self.feature_map.n_features :].tensor_split(2, -1)
-        normalizer = self.covariates.expansion(means, variances, counts)
+        with all_digits(means):
+            normalizer = self.covariates.expansion(means, variances, counts)
         return Expectation(value - normalizer.value, torch.cat([sums, normalizer.packed()], -1))
 
     def normalizer(self, of_z: Natural) -> Expansion:

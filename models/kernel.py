@@ -3,11 +3,12 @@
 Every likelihood, E-step, gradient and prediction in the zoo goes through :class:`Features`.
 """
 
+import math
 import warnings
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate, compress
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -17,6 +18,7 @@ from torch import Tensor
 
 from mixzoo.data import blocks
 from mixzoo.data.blocks import is_sparse
+from mixzoo.models.precision import all_digits
 
 
 class Shifted(NamedTuple):
@@ -46,11 +48,17 @@ class Quadratic(NamedTuple):
             torch.mul(column, columns[: len(own)], out=own)
 
 
-Matrix: TypeAlias = NDArray[Any] | scipy.sparse.csr_array | Shifted | Quadratic
+type Matrix = NDArray[Any] | scipy.sparse.csr_array | Shifted | Quadratic
 """Features [N, F]: numbers or, in a boolean array, indicators."""
 
 _SMALL = 1 << 15  # below this many cells, one dense product beats any cleverness
 _SPARSE = {"cpu": 0.55, "cuda": 0.03}  # the share of ones below which lists of them are quicker
+_DENSE_BYTES = 12  # of a feature, once it has been used in both precisions
+
+
+def row_bytes(row_width: int, device: torch.device, n_features: float = math.inf) -> int:
+    """The most that the features of a row take. They are dense unless nearly all are 0."""
+    return math.ceil(_DENSE_BYTES * min(n_features, 1 + row_width / _SPARSE[device.type]))
 
 
 class Features:
@@ -88,18 +96,20 @@ class Features:
 
     def scores(self, coefficients: Tensor) -> Tensor:
         """[M, F] to [M, N], in the precision of the argument."""
-        scores = self._scores(coefficients)
-        for shift in self._shifts:
-            base, scale = shift.base.to(scores.dtype), shift.scale.to(scores.dtype)
-            scores.addr_(coefficients[:, shift.features] @ base, scale)
+        with all_digits(coefficients):
+            scores = self._scores(coefficients)
+            for shift in self._shifts:
+                base, scale = shift.base.to(scores.dtype), shift.scale.to(scores.dtype)
+                scores.addr_(coefficients[:, shift.features] @ base, scale)
         return scores
 
     def sums(self, weights: Tensor) -> Tensor:
         """[M, N] to [M, F], in the precision of the argument."""
-        sums = self._sums(weights)
-        for shift in self._shifts:
-            base, scale = shift.base.to(sums.dtype), shift.scale.to(sums.dtype)
-            sums[:, shift.features].addr_(weights @ scale, base)
+        with all_digits(weights):
+            sums = self._sums(weights)
+            for shift in self._shifts:
+                base, scale = shift.base.to(sums.dtype), shift.scale.to(sums.dtype)
+                sums[:, shift.features].addr_(weights @ scale, base)
         return sums
 
     def _scores(self, coefficients: Tensor) -> Tensor:
@@ -123,14 +133,14 @@ class Features:
         return torch.cat([dense, listed], dim=1).index_select(1, self._undo)
 
     def differentiable_scores(self, coefficients: Tensor) -> Tensor:
-        scores: Tensor = _Scores.apply(coefficients, self)  # type: ignore[no-untyped-call]
+        scores: Tensor = _Scores.apply(coefficients, self)
         return scores
 
     @property
     def nbytes(self) -> int:
         """What this holds once both products have run in both precisions."""
         listed = 0 if self._sparse is None else self._sparse.nbytes
-        return listed + 12 * self._dense.size
+        return listed + _DENSE_BYTES * self._dense.size
 
 
 def indicators(index: NDArray[Any], present: NDArray[np.bool_], width: int) -> Matrix:

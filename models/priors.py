@@ -5,7 +5,7 @@ import inspect
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import pyro.distributions as dist
 import torch
@@ -16,11 +16,10 @@ from torch.distributions.constraints import Constraint
 from mixzoo.data.errors import InputError, suggestion
 from mixzoo.models.spaces import is_simplex, limits
 
-T = TypeVar("T")
 _KEYS = {"distribution": (dist, Distribution), "transform": (dist.transforms, Transform)}
 
 
-def moved(value: T, device: torch.device) -> T:
+def moved[T](value: T, device: torch.device) -> T:
     """A copy of a distribution with all its numbers in double precision on the device."""
     found: Any = value
     if isinstance(value, Tensor):

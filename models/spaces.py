@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.distributions import Distribution, ExpTransform, Transform, biject_to, constraints
 from torch.distributions.constraints import Constraint
 
-Parameters: TypeAlias = Mapping[str, Tensor]
+type Parameters = Mapping[str, Tensor]
 """Tensors by name. All may have the same leading dimensions, such as starts or steps."""
 
 _FARTHEST_LOGIT, _FARTHEST_LOG = 30.0, 300.0

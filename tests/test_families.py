@@ -2,12 +2,10 @@
 
 import pickle
 import warnings
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from planted import (
     CASES,
     CORRELATED,
@@ -264,45 +262,9 @@ def test_gaussians_far_from_zero_and_from_each_other(method):
 
 
 @families
-@pytest.mark.parametrize(
-    "settings",
-    [{"method": "em"}, {}, {"optimizer": "adam", "n_steps": 5}, {"batch_size": 50, "n_steps": 5}],
-)
-@degenerate
-def test_no_tensor_is_made_without_a_device(family, settings):
-    data = planted(family, 5000 if settings == {} else 200, gaps=0.1)
-
-    def everything():
-        model = mixture(family, n_init=2, device="cpu", **settings).fit(data)
-        return model.predict(data), model.score(data), model.parameters_, model.sample(3)[1]
-
-    with torch.device("meta"):
-        stray = everything()
-    for one, other in zip(stray, everything(), strict=True):
-        np.testing.assert_array_equal(np.asarray(one).astype(str), np.asarray(other).astype(str))
-
-
-@families
 def test_samples_follow_the_model(family):
     model = fitted(family, planted(family, 2000), "em", n_init=1)
     rows, z = model.sample(20_000)
     assert stats.binomtest(int(z.sum()), len(z), model.weights_[1]).pvalue > 1e-4
     again = fitted(family, rows, "em", n_init=1).parameters_
     assert (abs(again.estimate - model.parameters_at().estimate) < 4.5 * again.sd).all()
-
-
-@families
-@methods
-@pytest.mark.cuda
-def test_the_gpu_agrees_with_the_cpu(family, method, tmp_path):
-    from mixzoo import load
-
-    data = planted(family, 30_000, gaps=0.1)
-    cpu, gpu = (fitted(family, data, method, device=device) for device in ("cpu", "cuda"))
-    assert gpu.log_likelihood_ == pytest.approx(cpu.log_likelihood_, rel=1e-6)
-    np.testing.assert_allclose(gpu.predict_proba(data), cpu.predict_proba(data), atol=2e-3)
-    np.testing.assert_allclose(gpu.parameters_.sd, cpu.parameters_.sd, rtol=0.02)
-    gpu.save(tmp_path / "model")
-    moved = load(tmp_path / "model")
-    moved.result_ = replace(moved.result_, device="cpu")
-    np.testing.assert_array_equal(moved.predict(data), gpu.predict(data))

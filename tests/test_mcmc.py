@@ -291,7 +291,7 @@ def test_arviz_gets_named_draws_and_each_rows_log_likelihood_in_order(tmp_path):
             scores[n] += np.log(draw["probability"].sel(probability_of=f"{name}={value:g}").values)
     np.testing.assert_allclose(found.log_likelihood["x"][3, 7], logsumexp(scores, axis=1))
     loo = arviz.loo(found, pointwise=True)
-    assert loo.pareto_k.size == len(data) and loo.p_loo == pytest.approx(model.n_parameters_, 0.3)
+    assert loo.pareto_k.size == len(data) and loo.p == pytest.approx(model.n_parameters_, 0.3)
 
     model.save(tmp_path / "model")
     opened = load(tmp_path / "model")

@@ -121,6 +121,29 @@ def test_two_workers_find_k_and_sample_the_same_posterior(arguments):
     np.testing.assert_allclose(shared.sd, alone.sd, rtol=0.3)
 
 
+def test_workers_whose_sums_round_differently_keep_in_step(arguments):
+    """As on GPUs. The first worker's numbers steer both, so they end on the very same ones."""
+    Path("rounding.py").write_text(
+        f"import os, sys; sys.path[:0] = {[str(ROOT), str(ROOT / 'tests')]}\n"
+        "import torch\n"
+        "from planted import planted\n"
+        "from mixzoo import Mixture\n"
+        "from mixzoo.inference.execution.workers import join_workers\n"
+        "exact, noise = torch.Tensor.index_add, 1 + 1e-9 * int(os.environ['RANK'])\n"
+        "torch.Tensor.index_add = lambda *given: exact(*given) * noise\n"
+        "model = Mixture('negative_binomial', n_init=2, random_state=0, device='cpu')\n"
+        "source = model.training_source(planted('negative_binomial'))\n"
+        "with join_workers('cpu') as workers:\n"
+        "    fitter = model.fitter(source, [3], model.fit_settings())\n"
+        "    fitter.data.workers = workers\n"
+        "    for method in ('em', 'svi'):\n"
+        "        mine, other = workers.gather(fitter.fit(method, 3).parameters)\n"
+        "        torch.testing.assert_close(mine, other, rtol=1e-13, atol=0)\n"
+    )
+    done = torchrun("rounding.py")
+    assert done.returncode == 0, done.stderr
+
+
 def test_when_a_worker_fails_all_stop(arguments):
     Path("failing.py").write_text(
         f"import os, sys; sys.path.insert(0, {str(ROOT)!r})\n"

@@ -30,7 +30,7 @@ _NUMBERS = 1 << 22  # scores at a time
 class Classification:
     """Rows are assigned by their items alone, even if the fit has covariates."""
 
-    def __init__(self, fit: Fit, design: Design, memory: int) -> None:
+    def __init__(self, fit: Fit, design: Design, memory: int | None) -> None:
         self.design, self._memory, self.size = design, memory, fit.n_components
         self._scorer, self._log_likelihood = Scorer(fit.without_covariates), 0.0
         self.assigned = Patterns(self._assigned_rows(), memory)  # whose one item is the assignment

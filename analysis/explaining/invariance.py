@@ -58,7 +58,7 @@ def with_invariance(fit: Fit, settings: Settings) -> Fit:
     shared = _shared_fit(fit, covariates, settings)
     plain = Scorer(shared.without_covariates)
     separate, gains, asked = 0.0, [], []
-    for patterns, weights in _groups(shared, settings.memory_mb << 20):
+    for patterns, weights in _groups(shared, settings.memory):
         data = Dataset(plain.model.feature_map(patterns), patterns, max_components=len(weights))
         start = plain.model.with_shares(plain.parameters, weights.to(plain.device))
         own = fitting.fit("em", plain.model, fit.schema, data, settings, Monitor(), [start])
@@ -93,7 +93,7 @@ def _shared_fit(fit: Fit, covariates: Covariates, settings: Settings) -> Fit:
     tables = (
         t.with_inputs({COVARIATES: t.inputs[COVARIATES][:, [place]]}) for t in fit.training_data()
     )
-    patterns = Patterns(tables, settings.memory_mb << 20)
+    patterns = Patterns(tables, settings.memory)
     only = Covariates((covariates.columns[place],), ((group,),), group)
     logit = Logit(fit.n_components, DEFAULT_SPREAD, scorer.device, Basis.of(only, patterns))
     model = MixtureModel(scorer.model.families, fit.n_components, logit, fast=True)
@@ -102,7 +102,7 @@ def _shared_fit(fit: Fit, covariates: Covariates, settings: Settings) -> Fit:
     return fitting.fit("em", model, schema, data, settings, Monitor(), [scorer.parameters])
 
 
-def _groups(shared: Fit, memory: int) -> Iterator[tuple[Patterns, Tensor]]:
+def _groups(shared: Fit, memory: int | None) -> Iterator[tuple[Patterns, Tensor]]:
     """Each group's items, and its weights [K] under the shared model."""
     assert shared.model.logit is not None
     basis, patterns = shared.model.logit.basis, shared.training_data()

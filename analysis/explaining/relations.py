@@ -28,7 +28,7 @@ from mixzoo.data.blocks import is_missing
 from mixzoo.data.design import Design
 from mixzoo.data.detect.plan import Related
 from mixzoo.data.errors import InputError
-from mixzoo.data.patterns import MEMORY, Patterns
+from mixzoo.data.patterns import Patterns
 from mixzoo.data.source import Source
 from mixzoo.data.table import COVARIATES, DESIGN, OUTCOMES, Table
 from mixzoo.inference.execution.runtime import isolated
@@ -61,7 +61,7 @@ class Relations:
 
 
 def relate_fit(
-    fit: Fit, source: Source, related: Related, correction: Correction, memory: int = MEMORY
+    fit: Fit, source: Source, related: Related, correction: Correction, memory: int | None = None
 ) -> Relations:
     schema, has_design = (
         replace(fit.schema, covariates=related.covariates),

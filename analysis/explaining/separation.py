@@ -108,7 +108,7 @@ def _separated(
                 f"No row with {lacking} is in component {k}. That is perfect separation, {_ADVICE}."
             ]
     apart = np.triu((misplaced + misplaced.T < EMPTY) & np.outer(has_rows, has_rows), 1)
-    for k, j in np.argwhere(apart)[:1]:
+    for k, j in np.argwhere(apart)[:1].tolist():
         slopes = (coefficients[j] - coefficients[k]) @ basis.to_regressors[1:].T
         strongest = covariates.regressors[np.argmax(slopes**2 * basis.covariance.diagonal())]
         if strongest.term != covariates.group:
@@ -138,7 +138,7 @@ def _absences(
     """Each cell that lacks a component. A group may well lack one, unless it is the reference."""
     columns = [covariates.columns[covariates.place(name)] for name in term]
     counts = counts.iloc[:1] if term == (covariates.group,) else counts
-    for row, place in np.argwhere(counts.to_numpy() < thresholds.ABSENT_ROWS):
+    for row, place in np.argwhere(counts.to_numpy() < thresholds.ABSENT_ROWS).tolist():
         values = zip(columns, np.atleast_1d(counts.index[row]), strict=True)
         cell = (f"{c.name}={c.levels[int(v)] if c.levels else format(v, 'g')}" for c, v in values)
         yield ":".join(cell), int(counts.columns[place])

@@ -99,7 +99,8 @@ class Estimate(ABC):
         """[K * G, n]: how one more copy of each row would move the value."""
         found = self.value.new_zeros(self.value.numel(), len(table))
         if len(used := np.flatnonzero(self.variable.is_in(table))):
-            found[:, used] = self._influence(assigned[used], self.variable.values(table)[used])
+            places = torch.from_numpy(used)
+            found[:, places] = self._influence(assigned[places], self.variable.values(table)[used])
         return found
 
     @abstractmethod

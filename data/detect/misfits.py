@@ -94,7 +94,7 @@ class Misfits:
         ]
 
     def after_gap(self, row: int) -> bool:
-        return row > self.rows[0] and not self.n_filled[row - 1]
+        return bool(row > self.rows[0] and not self.n_filled[row - 1])
 
     def is_header(self, row: int) -> bool:
         """Whether most cells don't fit, in a row that has no id or date of its own."""
@@ -124,8 +124,8 @@ def _judge(cells: Cells, filled: NDArray[np.bool_], name: str, top: NDArray[np.i
     sample = sample[~silent[sample]]
     is_key = len(sample) > max(2, 0.8 * len(top)) and len(set(sample)) >= 0.95 * len(sample) - 1
     if cells.numeric or not len(sample):
-        fit = np.full(len(silent), Fit.USUAL if cells.numeric else Fit.UNKNOWN, np.int8)
-        return _Column(cells, filled, fit, is_key)
+        alike = np.full(len(silent), Fit.USUAL if cells.numeric else Fit.UNKNOWN, np.int8)
+        return _Column(cells, filled, alike, is_key)
 
     counts, numbers = cells.counts(), cells.matching(spelling.NUMBER)
     repeats_name = cells.among([name]) & ~numbers & (counts < counts.sum() / 3)

@@ -103,7 +103,7 @@ def far_codes(span: tuple[float, float]) -> NDArray[np.float64]:
     reach = 2 * (high - low)
     above = max(high + reach, 2 * high, 100)
     below = 0 if low >= 0 else min(low - reach, -9)
-    return _CODES[~np.logical_and(below <= _CODES, above >= _CODES)]
+    return np.extract((below > _CODES) | (above < _CODES), _CODES)
 
 
 def _codes(column: _Part, counts_things: bool) -> list[float]:

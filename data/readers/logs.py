@@ -103,7 +103,7 @@ class Log:
         in_order = pd.unique(of_lines[known])
         rank = np.full(len(cells.values) + 1, -1, np.int32)
         rank[in_order] = np.arange(len(in_order))
-        return rank.take(of_lines)
+        return np.asarray(rank.take(of_lines))
 
     def _items(self) -> tuple[list[str], Codes]:
         cells, labels = self._cells(self.item), self.lines.declared(self.item).labels

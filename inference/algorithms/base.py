@@ -4,6 +4,7 @@ from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
+from mixzoo.inference.execution.workers import Workers
 from mixzoo.models.spaces import Parameters, Space
 
 
@@ -11,6 +12,13 @@ class Step(NamedTuple):
     objective: Tensor  # [S], at the state that was given
     following: Parameters  # where one plain step leads
     diagnostics: dict[str, Tensor]  # each [S, ...], for the history
+
+    def agreed(self, workers: Workers) -> "Step":
+        """The first worker's, so that all stop and jump alike."""
+        if workers.count == 1:
+            return self
+        following = dict(workers.agreed({**self.following, "": self.objective}))
+        return Step(following.pop(""), following, self.diagnostics)
 
 
 class Algorithm(Protocol):

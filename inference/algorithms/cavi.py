@@ -41,7 +41,7 @@ class CAVI:
     def step(self, state: Parameters, starts: Tensor | None = None) -> Step:
         expected, statistics = self.data.e_step(self.coefficients(state), self.dtype)
         elbo = expected - self.penalty(state)
-        return Step(elbo, self.mean_field.update(statistics, state), {})
+        return Step(elbo, self.mean_field.update(statistics, state), {}).agreed(self.data.workers)
 
     def penalty(self, state: Parameters) -> Tensor:
         return self.mean_field.divergence(state)

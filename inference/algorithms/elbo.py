@@ -10,7 +10,7 @@ from pyro.poutine.messenger import Messenger
 from torch import Tensor
 
 from mixzoo.guides.mean_field import MeanField
-from mixzoo.inference.execution.workers import Workers
+from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.models.batch import Batch
 from mixzoo.models.part import Natural
 from mixzoo.models.spaces import Parameters
@@ -25,9 +25,9 @@ class ChunkedELBO(TraceEnum_ELBO):
     A ``natural`` gradient needs no more, so then the backward pass ends there.
     """
 
-    def __init__(self, mean_field: MeanField, workers: Workers, natural: bool = True) -> None:
+    def __init__(self, mean_field: MeanField, data: Dataset, natural: bool = True) -> None:
         super().__init__(max_plate_nesting=1)  # type: ignore[no-untyped-call]
-        self.mean_field, self.workers, self.natural = mean_field, workers, natural
+        self.mean_field, self.data, self.natural = mean_field, data, natural
         size = mean_field.model.n_components
         shape = size, mean_field.feature_map.n_statistics(size)
         self.statistics = torch.zeros(shape, dtype=torch.float64, device=mean_field.model.device)
@@ -41,11 +41,28 @@ class ChunkedELBO(TraceEnum_ELBO):
         size: int,
     ) -> float:
         """``size`` is the number of rows in all workers' chunks together."""
-        loss, entropy = torch.zeros_like(self.entropy), torch.zeros_like(self.entropy)
-        statistics = torch.zeros_like(self.statistics)
         names = () if self.natural else self.mean_field.space.shapes
         leaves = [pyro.param(name).unconstrained() for name in names]  # type: ignore[attr-defined]
+        sums = self.data.attempt(lambda: self._own_sums(model, guide, chunks, size, leaves))
+        loss, self.entropy, self.statistics, *gradients = self.data.workers.add_up(*sums)
+        for leaf, gradient in zip(leaves, gradients, strict=True):
+            leaf.grad = gradient
+        return float(loss)
+
+    def _own_sums(
+        self,
+        model: Callable[..., Any],
+        guide: Callable[..., Any],
+        chunks: Iterable[Batch],
+        size: int,
+        leaves: list[Tensor],
+    ) -> list[Tensor]:
+        """This worker's share of the loss, the entropy, the statistics and each leaf's gradient."""
+        loss, entropy = torch.zeros_like(self.entropy), torch.zeros_like(self.entropy)
+        statistics = torch.zeros_like(self.statistics)
         n_features = self.mean_field.feature_map.n_features
+        for leaf in leaves:
+            leaf.grad = None
         for batch in chunks:
             share = len(batch) / size
             with _RowSites(batch) as sites:
@@ -65,12 +82,7 @@ class ChunkedELBO(TraceEnum_ELBO):
             entropy += share * sites.entropy
         # A Dirichlet over one level is a constant, and torch gives it the gradient NaN.
         own = [torch.zeros_like(p) if p.grad is None else p.grad.nan_to_num() for p in leaves]
-        loss, self.entropy, self.statistics, *gradients = self.workers.add_up(
-            loss, entropy, statistics, *own
-        )
-        for leaf, gradient in zip(leaves, gradients, strict=True):
-            leaf.grad = gradient
-        return float(loss)
+        return [loss, entropy, statistics, *own]
 
     def _with_gaps(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The statistics, and the entropy of the assignments and the gaps together.

@@ -36,7 +36,8 @@ class EM:
         q = feature_map.expected_log_joint(coefficients, statistics) + self.data.log_base
         objective = log_likelihood - self.penalty(state)
         diagnostics = {"log_likelihood": log_likelihood, "q": q}
-        return Step(objective, feature_map.maximize(statistics, state), diagnostics)
+        following = feature_map.maximize(statistics, state)
+        return Step(objective, following, diagnostics).agreed(self.data.workers)
 
     def penalty(self, state: Parameters) -> Tensor | float:
         return self.model.membership.penalty(**self.model.membership.own(state))

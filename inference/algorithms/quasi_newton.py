@@ -5,6 +5,7 @@ thousands of steps to follow. That hurts most in families whose steps have no cl
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from torch.distributions import transform_to
 from mixzoo.inference import thresholds
 from mixzoo.inference.algorithms.cavi import CAVI
 from mixzoo.inference.algorithms.em import EM
+from mixzoo.inference.execution.workers import ALONE
 from mixzoo.models.spaces import Parameters
 
 Slope = Callable[[Tensor], tuple[Tensor, Tensor]]  # points [S, P] to their values and gradients
@@ -23,6 +25,9 @@ class Leap:
     """From states [S, P] to where BFGS leads on their unconstrained scale."""
 
     def __init__(self, algorithm: EM | CAVI) -> None:
+        # The rows are few, so each worker takes them all, and none waits on another's loop.
+        data, self._workers = algorithm.data, algorithm.data.workers
+        self._data = data if self._workers.count == 1 else replace(data, workers=ALONE)
         self.algorithm, self.space = algorithm, algorithm.space
         self.links = {name: transform_to(own) for name, own in self.space.supports.items()}
 
@@ -44,6 +49,7 @@ class Leap:
             named = self.space.unflatten(states.clone()).items()
             free = self.space.flatten({name: self.links[name].inv(own) for name, own in named})
             free = bfgs(self._slope, free.nan_to_num().clamp(-_FARTHEST, _FARTHEST), tolerance)
+            free = self._workers.agreed({"free": free})["free"]
             return self.space.flatten(self.algorithm.project(self._state(free)))
 
     def _state(self, free: Tensor) -> Parameters:
@@ -56,7 +62,7 @@ class Leap:
         algorithm, free = self.algorithm, free.detach().requires_grad_()
         state = self._state(free)
         coefficients, penalty = algorithm.coefficients(state), algorithm.penalty(state)
-        value, statistics = algorithm.data.e_step(coefficients.detach())
+        value, statistics = self._data.e_step(coefficients.detach())
         bound = (coefficients * statistics).sum((-1, -2)) - penalty
         (gradient,) = torch.autograd.grad(bound.sum(), free)
         return (value - penalty).detach(), gradient.nan_to_num(0.0, 0.0, 0.0)

@@ -20,7 +20,7 @@ class PyroSVI(CAVI):
     def __init__(self, mean_field: MeanField, data: Dataset, seed: int) -> None:
         super().__init__(mean_field, data)
         self.seed, model = seed, mean_field.model
-        self.elbo = ChunkedELBO(mean_field, data.workers)
+        self.elbo = ChunkedELBO(mean_field, data)
         self.optimizer = NaturalGradient(self.elbo)
         self.svi = SVI(model, MixtureGuide(model), self.optimizer, self.elbo)
 
@@ -36,4 +36,5 @@ class PyroSVI(CAVI):
         )
         elbo = expected + self.elbo.entropy - mean_field.divergence(own)
         diagnostics = {"loss": elbo.new_full((), loss), **self.optimizer.gradient_norms}
-        return Step(elbo[None], stacked(self.optimizer.latest), stacked(diagnostics))
+        step = Step(elbo[None], stacked(self.optimizer.latest), stacked(diagnostics))
+        return step.agreed(self.data.workers)

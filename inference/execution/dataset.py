@@ -1,6 +1,6 @@
 """All the rows of a fit, as batches on the device, and the one place where they are added up."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -8,23 +8,17 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from mixzoo.data.patterns import MEMORY, Patterns, distinct
+from mixzoo.data.patterns import Patterns, distinct
 from mixzoo.data.table import COVARIATES, Table
 from mixzoo.inference import thresholds
+from mixzoo.inference.execution.memory import Budget, chunk_rows
 from mixzoo.inference.execution.workers import ALONE, Workers
 from mixzoo.models.batch import Batch, Expectation
 from mixzoo.models.feature_map import FeatureMap
+from mixzoo.models.kernel import row_bytes
 from mixzoo.models.part import Natural
 
-# By device, the most at a time: on a CPU the scores stay in cache, and on a GPU they fill the card.
-_ROWS = {"cpu": 1 << 16, "cuda": 1 << 20}
-_CELLS = {"cpu": 1 << 24, "cuda": 1 << 27}
-_SCORES = {"cpu": 1 << 20, "cuda": 1 << 28}
-_FEWEST_SCORES = 32  # of one row; narrower products waste the vector units
-
-
-def chunk_rows(row_width: int, n_components: int, device: torch.device) -> int:
-    return max(1, min(_ROWS[device.type], _CELLS[device.type] // max(row_width, 4 * n_components)))
+_FEWEST_SCORES = 32  # of one row; narrower products waste a CPU's vector units
 
 
 @dataclass(eq=False)
@@ -34,17 +28,37 @@ class Dataset:
     feature_map: FeatureMap
     patterns: Patterns
     workers: Workers = ALONE
-    memory: int = MEMORY
+    memory: int | None = None
     max_components: int = 1
     row_weight: float = 1.0  # in a sample, the rows that each stands for
     _kept: list[Batch] = field(default_factory=list, init=False)
     _all_kept: bool = field(default=False, init=False)
 
     @cached_property
+    def budget(self) -> Budget:
+        return Budget.of(self.feature_map.device, self.memory)
+
+    @cached_property
     def chunk_size(self) -> int:
+        """Of one worker's share of a chunk."""
         own = self.feature_map
         width = own.row_width + own.membership.n_features - 1
         return chunk_rows(width, self.max_components, own.device)
+
+    def batches(self, table: Table, population: int) -> Iterator[Batch]:
+        """These rows, in as few batches as fit on the device."""
+        own = self.feature_map
+        of_row = row_bytes(own.row_width, own.device, own.n_features)
+        size = self.budget.n_rows(self.chunk_size, of_row, self.max_components)
+        for first in range(0, len(table), size):
+            yield Batch(own, table[first : first + size], population)
+
+    def attempt[T](self, work: Callable[[], T]) -> T:
+        """``work`` goes through the batches, which get smaller if a GPU runs out of memory."""
+        return self.budget.attempt(work, self._release)
+
+    def _release(self) -> None:
+        self._kept, self._all_kept = [], False
 
     @property
     def n_cells(self) -> int:
@@ -55,11 +69,11 @@ class Dataset:
         if self._all_kept:
             yield from self._kept
             return
-        device, population = self.feature_map.device, self.patterns.n_patterns
-        room = self.memory // 2 if device.type == "cpu" else torch.cuda.mem_get_info(device)[1] // 2
-        for index, table in enumerate(self._shares(self.chunk_size)):
+        room, population = self.budget.for_keeping, self.patterns.n_patterns
+        shares = self._shares(self.chunk_size)
+        for index, new in enumerate(own for t in shares for own in self.batches(t, population)):
             kept = index < len(self._kept)
-            batch = self._kept[index] if kept else Batch(self.feature_map, table, population)
+            batch = self._kept[index] if kept else new
             room -= batch.nbytes
             if room >= 0 and not kept:
                 self._kept.append(batch)
@@ -79,37 +93,43 @@ class Dataset:
         log-likelihoods then lack ``h(x)``. With a ``generator``, the statistics are those of one
         draw of the rows' components.
         """
-        narrow, totals, passed = coefficients.to(dtype), None, 0
+        totals = self.attempt(lambda: self._own_e_step(coefficients.to(dtype), counts, generator))
+        values, statistics = self.workers.add_up(*totals)
+        return Expectation(values + self.log_base if counts is None else values, statistics)
+
+    def _own_e_step(
+        self, coefficients: Tensor, counts: Tensor | None, generator: Generator | None
+    ) -> tuple[Tensor, Tensor]:
+        (n_starts, size), totals, passed = coefficients.shape[:2], None, 0
         for batch in self:
             of_gaps = sum(gaps.size for _, gaps in batch.gaps)
-            n_scores = _SCORES[narrow.device.type] // (len(batch) + of_gaps)
-            n_scores = n_scores if of_gaps else max(n_scores, _FEWEST_SCORES)
+            n_scores = self.budget.n_scores // (len(batch) + of_gaps)
+            if not of_gaps and coefficients.is_cpu:
+                n_scores = max(n_scores, _FEWEST_SCORES)
             own = None if counts is None else counts[:, None, passed : passed + len(batch)]
-            value, sums = _e_step(batch, narrow, own, n_scores // narrow.shape[1] + 1, generator)
+            value, sums = _e_step(batch, coefficients, own, n_scores // size + 1, generator)
             totals = (value, sums) if totals is None else (totals[0] + value, totals[1] + sums)
             passed += len(batch)
         if totals is None:  # a worker with no rows
-            shape = *narrow.shape[:2], self.feature_map.n_statistics(narrow.shape[1])
-            totals = coefficients.new_zeros(len(narrow)), coefficients.new_zeros(shape)
-        values, statistics = self.workers.add_up(*totals)
-        return Expectation(values + self.log_base if counts is None else values, statistics)
+            zeros = coefficients.double().new_zeros
+            return zeros(n_starts), zeros(n_starts, size, self.feature_map.n_statistics(size))
+        return totals
 
     def normalizer(self, of_z: Natural) -> Tensor:
         """What :meth:`e_step` adds up for a logit's normalizer, without the rest."""
         n_chains, size = of_z.eta.shape[:2]
         width = self.feature_map.n_statistics(size) - self.feature_map.n_features
         nothing = of_z.eta.new_zeros(n_chains, size, width)
-        return self.workers.add_up(sum((own.normalizer(of_z).packed() for own in self), nothing))[0]
+        own = self.attempt(lambda: sum((own.normalizer(of_z).packed() for own in self), nothing))
+        return self.workers.add_up(own)[0]
 
     @cached_property
     def log_base(self) -> float:
         """The sum of ``h(x)``."""
         # Small slices keep the temporaries in cache, and none of them needs its features.
         tables = self._shares(max(1, (1 << 17) // self.feature_map.row_width))
-        batches = (Batch(self.feature_map, table) for table in tables)
-        own = sum(one.log_base @ one.counts for one in batches) if self.feature_map.has_base else 0
-        total = torch.as_tensor(own, dtype=torch.float64, device=self.feature_map.device)
-        return float(self.workers.add_up(total)[0])
+        of_tables = (np.sum(self.feature_map.log_base(own) * own.frequency) for own in tables)
+        return float(sum(self.workers.gather(sum(of_tables) if self.feature_map.has_base else 0)))
 
     def _shares(self, size: int) -> Iterator[Table]:
         return filter(len, map(self.workers.share, self.patterns.chunks(size * self.workers.count)))

@@ -1,6 +1,7 @@
 """The rows that each step of SVI sees."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 
 from mixzoo.data.patterns import Patterns
@@ -22,6 +23,17 @@ def minibatch_size(settings: Settings, patterns: Patterns) -> int | None:
     return thresholds.AUTO_BATCH if size == "auto" and large else None
 
 
+@dataclass(frozen=True)
+class _Minibatch:
+    """It can be gone through again, as a step must after a GPU has run out of memory."""
+
+    data: Dataset
+    rows: Table
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self.data.batches(self.rows, self.data.patterns.n_rows)
+
+
 def rows_of_steps(
     data: Dataset, size: int | None, seed: int
 ) -> Callable[[int], tuple[Iterable[Batch], int]]:
@@ -40,9 +52,6 @@ def rows_of_steps(
     def rows_of(step: int) -> tuple[Iterable[Batch], int]:
         number, place = divmod(step, per_pool)
         own = data.workers.share(pool(number)[place * size : (place + 1) * size])
-        chunks = (
-            own[first : first + data.chunk_size] for first in range(0, len(own), data.chunk_size)
-        )
-        return (Batch(data.feature_map, chunk, data.patterns.n_rows) for chunk in chunks), size
+        return _Minibatch(data, own), size
 
     return rows_of

@@ -33,6 +33,14 @@ def choose_device(name: str, n_cells: float = float("inf")) -> torch.device:
     return torch.device("cuda", int(index) if index else torch.cuda.current_device())
 
 
+def if_present(name: str) -> torch.device:
+    """That device or else the CPU, for a fitted model may have moved to another machine."""
+    try:
+        return choose_device(name)
+    except InputError:
+        return CPU
+
+
 class Stream(IntEnum):
     """Each purpose has its own random numbers, so that one fit doesn't depend on another."""
 

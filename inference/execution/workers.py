@@ -1,19 +1,23 @@
-"""The processes that torchrun starts. They share rows, and exchange only sums."""
+"""The processes that torchrun starts. They share out the rows, and add up their sums.
+
+A GPU adds in no fixed order, so workers' results differ in their last digits even from the same
+sums. A worker that took one step more than the others would wait for them for ever. So whatever
+steers a loop is either a sum that all have, or the first worker's.
+"""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 import torch
 import torch.distributed as distributed
 from torch import Tensor
 
-from mixzoo.data.errors import InputError
+from mixzoo.data.errors import InputError, counted
 from mixzoo.data.table import Table
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -29,12 +33,20 @@ class Workers:
         """Each tensor summed over the workers, in one exchange."""
         if self.count == 1:
             return tensors
-        flat = torch.cat([tensor.flatten() for tensor in tensors])
-        distributed.all_reduce(flat)
-        parts = flat.split([tensor.numel() for tensor in tensors])
-        return tuple(part.view(t.shape) for part, t in zip(parts, tensors, strict=True))
+        return _exchanged(tensors, distributed.all_reduce)
 
-    def gather(self, value: T) -> list[T]:
+    def agreed(self, named: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        """The first worker's doubles, in one exchange. All must hold the same shapes."""
+        if self.count == 1:
+            return named
+        first = _exchanged(list(named.values()), partial(distributed.broadcast, src=0))
+        return dict(zip(named, first, strict=True))
+
+    def first[T](self, value: T) -> T:
+        """The first worker's value, of any type."""
+        return self.gather(value)[0]
+
+    def gather[T](self, value: T) -> list[T]:
         """Every worker's value, by rank."""
         if self.count == 1:
             return [value]
@@ -42,7 +54,7 @@ class Workers:
         distributed.all_gather_object(values, value)
         return values
 
-    def agree(self, identity: dict[str, str]) -> None:
+    def check_alike(self, identity: dict[str, str]) -> None:
         """Machines with different files would add up sums that mean nothing."""
         for rank, other in enumerate(self.gather(identity)):
             if changed := [key for key in identity if other.get(key) != identity[key]]:
@@ -50,6 +62,30 @@ class Workers:
 
 
 ALONE = Workers()
+
+
+def _exchanged(tensors: Sequence[Tensor], exchange: Callable[[Tensor], Any]) -> tuple[Tensor, ...]:
+    flat = torch.cat([tensor.detach().flatten() for tensor in tensors])
+    exchange(flat)
+    parts = flat.split([tensor.numel() for tensor in tensors])
+    return tuple(part.view(t.shape) for part, t in zip(parts, tensors, strict=True))
+
+
+def _own_gpu(device: str) -> int:
+    """NCCL needs one for each worker."""
+    n_workers, n_gpus = int(os.environ.get("LOCAL_WORLD_SIZE", 1)), torch.cuda.device_count()
+    named = device.partition(":")[2]
+    if n_workers > n_gpus:
+        raise InputError(
+            f"{n_workers} workers were started on a machine with {counted(n_gpus, 'GPU')}; "
+            "start one for each GPU, or use device cpu"
+        )
+    if named and n_workers > 1:
+        raise InputError(
+            f"device {device} would put all {n_workers} workers on one GPU; use device cuda, which "
+            "gives each its own"
+        )
+    return int(named or os.environ["LOCAL_RANK"])
 
 
 @contextmanager
@@ -60,7 +96,7 @@ def join_workers(device: str) -> Iterator[Workers]:
         return
     cuda = device != "cpu" and torch.cuda.is_available()
     if cuda:
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(_own_gpu(device))
     # Small data stays on the CPU even beside a GPU, so gloo is always there.
     distributed.init_process_group("cpu:gloo,cuda:nccl" if cuda else "gloo")
     yield Workers(distributed.get_rank(), distributed.get_world_size())

@@ -111,7 +111,7 @@ def _if_finished(chains: Chains, goal: Goal, data: Dataset) -> Mixing | None:
     # A look at the slowest few spares most of the full checks.
     mixing = _of_slowest(chains)
     mixing = mixing_of(chains.draws) if goal.is_met(mixing) else mixing
-    return mixing if data.workers.gather(goal.is_met(mixing))[0] else None
+    return mixing if data.workers.first(goal.is_met(mixing)) else None
 
 
 def _of_slowest(chains: Chains) -> Mixing:
@@ -161,6 +161,7 @@ class _Sampler:
                 # The tuning dies away, so that in the end the moves keep the posterior exactly.
                 rate = thresholds.TUNING_STEPS / number
                 step_size *= math.exp(rate * (float(acceptance) - thresholds.ACCEPTANCE))
+            state = self.data.workers.agreed(state)
             self.tick()
         if states:
             new = space.flatten(self.relabelled(space.unflatten(torch.cat(states))))
@@ -176,7 +177,7 @@ class _Sampler:
         if chains.n_steps < thresholds.GIBBS_ALONE or not 0 < n_parameters <= most:
             return None
         is_slow = float(_of_slowest(chains).ess.min()) < thresholds.SLOW_ESS * len(chains.state)
-        return n_parameters**-0.25 if self.data.workers.gather(is_slow)[0] else None
+        return n_parameters**-0.25 if self.data.workers.first(is_slow) else None
 
     def _reseed(self, n_steps: int) -> None:
         """From the step, so that a resumed run draws the same."""

@@ -84,7 +84,9 @@ def growth_rows(data: Dataset, n_components: int) -> GrowthRows:
 
 def agreed(parameters: Parameters, data: Dataset) -> Parameters:
     """The first worker's, for rounding could lead the others to merge other pairs."""
-    first = data.workers.gather({name: own.cpu() for name, own in parameters.items()})[0]
+    if data.workers.count == 1:
+        return parameters
+    first = data.workers.first({name: own.cpu() for name, own in parameters.items()})
     return {name: own.to(data.feature_map.device) for name, own in first.items()}
 
 

@@ -39,7 +39,7 @@ def standings(
     objectives, own = ascent.objectives, algorithm.coefficients(ascent.states)
     log_likelihoods, statistics = data.e_step(own, dtype)
     at_estimates = data.feature_map.coefficients(algorithm.estimate(ascent.states))
-    if not torch.equal(own, at_estimates):
+    if not data.workers.first(torch.equal(own, at_estimates)):
         log_likelihoods = data.e_step(at_estimates, dtype).log_likelihood
     sizes = statistics[..., 0]  # [S, K]
     clear_gain = thresholds.CLEAR_GAIN * data.patterns.n_rows * model.membership.leaves_empty

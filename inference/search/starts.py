@@ -85,6 +85,7 @@ class Starts:
     def draw(self, n_starts: int) -> Parameters:
         """Random starts, but for the values that the user gave."""
         starts = self._seeder.draw(n_starts, self.model.n_components, self._rng(Stream.STARTS))
+        starts = self.data.workers.agreed(starts)
         if self.given:
             return with_given(self.model, self.schema, starts, self.given)
         if self._are_rare:
@@ -108,7 +109,7 @@ class Starts:
         rows = next(iter(self.data.patterns))
         if self.model.n_components == 1 or not rare_blocks(self.model.families, rows):
             return False  # which is quick to tell
-        return self._growth_rows.spectrum is not None
+        return self.data.workers.first(self._growth_rows.spectrum is not None)
 
     def regrown(self, parameters: Parameters) -> Parameters:
         """A start that grows from these parameters, which may have fewer components."""
@@ -144,7 +145,7 @@ class Starts:
         used = grower.at(self.model.space.take(parameters, has_rows))
         most_loss = thresholds.THINNING_PRICES * grower.price_of_component
         fewer = grower.merged(used, max(1, used.size - 1), most_loss)
-        if self.data.workers.gather(fewer is used)[0]:
+        if self.data.workers.first(fewer is used):
             return None
         return self._start_at(fewer, grower)
 
@@ -152,9 +153,7 @@ class Starts:
         """Whether some component adds no more to the likelihood than overfitting could."""
         grower = self._grower()
         least = float(grower.removals(grower.at(parameters)).loss.min())
-        return self.data.workers.gather(least < lucky_gain(self.model, self.data.patterns.n_rows))[
-            0
-        ]
+        return self.data.workers.first(least < lucky_gain(self.model, self.data.patterns.n_rows))
 
     def have_same_clusters(self, one: Parameters, other: Parameters) -> bool:
         """Whether each component of either holds nearly the same rows as one of the other."""
@@ -164,7 +163,7 @@ class Starts:
         )
         cosines = first @ second.T  # [K, K]
         least = float(torch.cat([cosines.amax(0), cosines.amax(1)]).min())
-        return self.data.workers.gather(least > thresholds.SAME_CLUSTER)[0]
+        return self.data.workers.first(least > thresholds.SAME_CLUSTER)
 
     def _grower(self) -> Grower:
         return Grower(self.model, self._growth_rows, self._rng(Stream.GROWTH))

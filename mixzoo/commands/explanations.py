@@ -40,7 +40,7 @@ def explained(
         sweep = sweep.with_chosen([with_invariance(first, config.inference), *others])
     with _or_noted("The three-step estimates", skipped):
         if related:
-            correction, memory = config.output.correction, config.inference.memory_mb << 20
+            correction, memory = config.output.correction, config.inference.memory
             relations = relate_fit(sweep.chosen[0], source, related, correction, memory)
     return sweep, relations
 

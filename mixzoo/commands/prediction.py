@@ -16,13 +16,14 @@ from mixzoo.data.readers.files import BINARY, is_scored_table
 from mixzoo.data.scratch import staged
 from mixzoo.data.spelling import fold
 from mixzoo.estimator import load
-from mixzoo.inference.assignment import Scorer
+from mixzoo.inference.execution.memory import plain_memory_errors
 from mixzoo.inference.settings import Method
 from mixzoo.models.families.base import Family
 from mixzoo.report.csv_files import append_csv
 from mixzoo.report.reading import printable
 
 
+@plain_memory_errors()
 def predict(
     model_path: Path,
     data: Path,
@@ -31,11 +32,12 @@ def predict(
     overrides: Sequence[tuple[str, Any]],
     overwrite: bool,
     families: Sequence[type[Family]] = (),
+    device: str | None = None,
 ) -> None:
     out = out or Path(data.stem.replace("*", "").replace("?", "") + "_scored.csv")
     if stray := [key for key, _ in overrides if not key.startswith("data.")]:
         raise InputError(f"predict takes only data keys, such as data.encoding, not {stray[0]!r}")
-    model = load(model_path, method, families)
+    model = load(model_path, method, families, device)
     fit, n_rows = model.result_, 0
     source = model.source(data, overrides=overrides, tell=_print_notes)
     inputs = [*source.paths, model_path]
@@ -44,7 +46,7 @@ def predict(
     if out.suffix.lower() in (*BINARY, ".xls"):
         raise InputError(f"predict writes CSV, so --out can't end in {out.suffix}")
     _print_notes(source.notes)
-    scorer = Scorer(fit)
+    scorer = model.scorer()
     with staged(out) as draft:
         for sheet, table in source.encoded(fit.schema):
             keys = row_keys(source, sheet)

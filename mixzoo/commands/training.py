@@ -13,6 +13,7 @@ from mixzoo.config import Config, config_yaml
 from mixzoo.data.scratch import StagedFolder
 from mixzoo.data.source import Source
 from mixzoo.inference.execution.checkpoint import Checkpoint, is_checkpoint, read_states
+from mixzoo.inference.execution.memory import plain_memory_errors
 from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.execution.runtime import choose_device
 from mixzoo.inference.execution.workers import join_workers
@@ -22,6 +23,7 @@ from mixzoo.preparation import as_planned, with_best_shape
 from mixzoo.report import reading, terminal
 
 
+@plain_memory_errors()
 def train(
     config: Config,
     config_file: Path | None,
@@ -50,7 +52,7 @@ def train(
         prepared = as_planned(source, config.model, catalogue, inference)
         check_keys(source)
         identity = run_folder.identity(config, prepared.plan.schema, prepared.patterns)
-        workers.agree(identity)
+        workers.check_alike(identity)
         prepared = with_best_shape(prepared, source, inference, workers)
         plan = prepared.plan
 
@@ -63,7 +65,7 @@ def train(
             if resume:
                 states = read_states(path, identity) if path.exists() else []
                 print("Resuming." if states else f"There is no {path.name}, so this starts afresh.")
-        states = workers.gather(states)[0]
+        states = workers.first(states)
         checkpoint = Checkpoint(path, identity, inference.checkpoint_seconds, states)
         monitor = Monitor(inference.progress if leading else False, checkpoint)
         fitter = prepared.fitter(inference, monitor, workers)

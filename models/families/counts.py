@@ -14,7 +14,7 @@ def log_factorial(counts: NDArray[np.float64]) -> NDArray[np.float64]:
     if (largest := int(counts.max(initial=0))) >= counts.size:
         return torch.from_numpy(counts + 1).lgamma().numpy()
     table = torch.from_numpy(np.arange(1.0, largest + 2)).lgamma().numpy()
-    return table.take(counts.astype(np.intp))
+    return np.asarray(table.take(counts.astype(np.intp)))
 
 
 def log_factorials(values: Block) -> NDArray[np.float64]:

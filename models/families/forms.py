@@ -263,7 +263,7 @@ def _with_values_of(
 
 def paired(values: Block, exposure: Block) -> Block:
     """As complex numbers, which can be hashed and sorted like single ones."""
-    return values + 1j * exposure
+    return np.asarray(values + 1j * exposure)
 
 
 def too_narrow(held: Tensor, fitted: FittedBlock) -> dict[int, str]:

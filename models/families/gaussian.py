@@ -14,7 +14,7 @@ below ``resolution**2 / (2 pi)``, where a value's density times the gap to its n
 """
 
 import math
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pyro.distributions as dist
@@ -30,7 +30,6 @@ from mixzoo.models.kernel import Matrix, Shifted, interleaved
 from mixzoo.models.part import Natural, Statistics
 from mixzoo.models.spaces import Parameters
 
-T = TypeVar("T")
 LOG_TWO_PI = math.log(2 * math.pi)
 _MOST_OF_VARIANCE, _SIZEABLE = 0.8, 15  # from one value, in a cluster of so many rows
 
@@ -50,7 +49,7 @@ class Gaussian(ExponentialFamily):
     ) -> dict[str, Distribution]:
         return self.named(dist.Normal(mean, spread), dist.InverseGamma(shape, scale))
 
-    def named(self, mean: T, variance: T) -> dict[str, T]:
+    def named[T](self, mean: T, variance: T) -> dict[str, T]:
         return dict(zip(self.domains, (mean, variance), strict=True))
 
     def distribution(self, mean: Tensor, variance: Tensor) -> Distribution:

@@ -44,8 +44,7 @@ class Lognormal(Gaussian):
         return np.log(values)
 
     def log_base(self, values: Block) -> NDArray[np.float64]:
-        total: NDArray[np.float64] = -np.nansum(np.log(values), axis=1)
-        return total
+        return -np.nansum(np.log(values), axis=1, dtype=np.float64)
 
     def natural(self, mean_of_log: Tensor, variance_of_log: Tensor) -> Natural:
         return super().natural(mean_of_log, variance_of_log)

@@ -64,8 +64,7 @@ class PartlyLogged(CorrelatedGaussian):
         return _logs(values, self.logged.cpu().numpy())
 
     def log_base(self, values: Block) -> NDArray[np.float64]:
-        total: NDArray[np.float64] = -np.nansum(np.log(values[:, self.logged.cpu().numpy()]), 1)
-        return total
+        return -np.nansum(np.log(values[:, self.logged.cpu().numpy()]), axis=1, dtype=np.float64)
 
     natural = CorrelatedGaussian.natural  # which suits this distribution too
 
