@@ -2,15 +2,18 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
+from mixzoo.analysis.naming import named
+from mixzoo.analysis.thresholds import MOST_KNOWN_GROUPS
 from mixzoo.data.detect.labels import WEEKDAYS
 from mixzoo.data.errors import InputError
-from mixzoo.data.spelling import level_key, level_order
+from mixzoo.data.spelling import is_number, level_key, level_order
 from mixzoo.data.table import Table
 from mixzoo.inference.assignment import Assigned, Scorer
 from mixzoo.inference.result import Fit
@@ -36,11 +39,23 @@ def adjusted_rand_index(table: NDArray[np.float64]) -> float:
     return (both - chance) / (most - chance) if most > chance else 1.0
 
 
+def matching(first: Fit, second: Fit, sample: Table) -> NDArray[np.intp]:
+    """[K]: the second fit's component for each of the first's, by the rows that they share."""
+    one, other = (
+        np.vstack(list(scorer.each(scorer.probabilities, [sample])))
+        for scorer in (Scorer(first.without_covariates), Scorer(second.without_covariates))
+    )
+    shared = (one.T * sample.frequency) @ other
+    shared += 1e-9 * np.eye(len(shared))  # so that twins and empty components keep their numbers
+    found: NDArray[np.intp] = linear_sum_assignment(shared, maximize=True)[1]
+    return found
+
+
 @dataclass
 class Confusion:
     """Known groups against one fit's clusters."""
 
-    n_components: int
+    fit: Fit
     _counts: dict[str, NDArray[np.float64]] = field(default_factory=dict)
     _names: dict[str, str] = field(default_factory=dict)
     _order: list[str] = field(default_factory=list)  # of the groups, if they have one
@@ -49,13 +64,23 @@ class Confusion:
     def by_weekday(self) -> bool:
         return list(self._names.values()) == WEEKDAYS
 
+    @property
+    def is_amount(self) -> bool:
+        """Whether the label is something like an age."""
+        most = max(MOST_KNOWN_GROUPS, self.fit.n_clusters)
+        return len(self._names) > most and all(map(is_number, self._names.values()))
+
+    @property
+    def could_be_clusters(self) -> bool:
+        return self.accuracy is not None and len(self._counts) == self.fit.n_clusters > 1
+
     def add(
         self,
         groups: "pd.Categorical[str]",
         clusters: NDArray[np.int64],
         frequency: NDArray[np.float64],
     ) -> None:
-        known, shape = groups.codes >= 0, (len(groups.categories), self.n_components)
+        known, shape = groups.codes >= 0, (len(groups.categories), self.fit.n_components)
         table = cross_table(groups.codes[known], clusters[known], frequency[known], shape)
         if groups.ordered and len(groups.categories) > len(self._order):
             self._order = list(map(level_key, groups.categories))
@@ -66,15 +91,28 @@ class Confusion:
 
     @property
     def table(self) -> pd.DataFrame:
+        clusters = self.fit.clusters(np.arange(self.fit.n_components))
+        return self.counts.set_axis(pd.Index(clusters, name="cluster"), axis="columns")
+
+    @property
+    def counts(self) -> pd.DataFrame:
+        """By the clusters' numbers."""
         keys = list(dict.fromkeys([*self._order, *sorted(self._counts, key=level_order)]))
-        counts = np.array([self._counts[key] for key in keys], int).reshape(-1, self.n_components)
+        counts = np.array([self._counts[key] for key in keys], int).reshape(
+            -1, self.fit.n_components
+        )
         table = pd.DataFrame(counts, [self._names[key] for key in keys])
         return table.rename_axis(index="label", columns="cluster")
 
     @property
     def accuracy(self) -> float | None:
-        """The share of labelled rows that the best one-to-one matching gets right."""
-        counts = self.table.to_numpy()
+        """The share of labelled rows that the best one-to-one matching gets right.
+
+        There is none for dates or amounts, which are no groups to be found.
+        """
+        if self.by_weekday or self.is_amount:
+            return None
+        counts = self.counts.to_numpy()
         matched = counts[linear_sum_assignment(counts, maximize=True)].sum()
         return float(matched / counts.sum()) if counts.sum() else None
 
@@ -95,10 +133,7 @@ class Comparison:
         same = first.method == second.method
         self.names = ("first", "second") if same else (first.method, second.method)
         self.confusions: dict[str, Confusion] = {}
-        one, other = (
-            Scorer(fit.without_covariates).assigned(sample).probabilities for fit in self.fits
-        )
-        self.matching = linear_sum_assignment((one.T * sample.frequency) @ other, maximize=True)[1]
+        self.matching = matching(first, second, sample)
         self._most_rows = most_rows
         self._table = np.zeros((size, size))
         self._disputed = pd.DataFrame()
@@ -111,9 +146,9 @@ class Comparison:
         self._table += cross_table(one.clusters, renumbered, frequency, self._table.shape)
         places = np.flatnonzero(one.clusters != renumbered)
         sides = zip(self.names, (one.clusters, renumbered), (one, other), strict=True)
-        columns = {}
+        columns: dict[str, Any] = {}
         for name, clusters, side in sides:
-            columns[f"{name}_cluster"] = clusters[places]
+            columns[f"{name}_cluster"] = self.fits[0].clusters(clusters[places])
             columns[f"{name}_probability"] = side.probabilities[places].max(axis=1)
         disputed = keys.iloc[places].assign(**columns)
         if len(self._disputed):
@@ -127,8 +162,8 @@ class Comparison:
         assigned: list[Assigned],
         frequency: NDArray[np.float64],
     ) -> None:
-        for name, side in zip(self.names, assigned, strict=True):
-            confusion = self.confusions.setdefault(name, Confusion(len(self.matching)))
+        for name, fit, side in zip(self.names, self.fits, assigned, strict=True):
+            confusion = self.confusions.setdefault(name, Confusion(fit))
             confusion.add(groups, side.clusters, frequency)
 
     @property
@@ -138,7 +173,8 @@ class Comparison:
 
     @property
     def cross_table(self) -> pd.DataFrame:
-        table = pd.DataFrame(self._table.astype(int))
+        clusters = self.fits[0].clusters(np.arange(len(self._table)))
+        table = pd.DataFrame(self._table.astype(int), clusters, clusters)
         return table.rename_axis(index=self.names[0], columns=self.names[1])
 
     @property
@@ -171,7 +207,8 @@ class Comparison:
         one, other = (fit.parameter_table() for fit in self.fits)
         matched = other["estimate"].to_numpy().reshape(len(self.matching), -1)[self.matching]
         estimates = dict(zip(self.names, (one["estimate"], matched.ravel()), strict=True))
-        return one[["component", "column", "parameter", "level"]].assign(**estimates)
+        table = one[["component", "column", "parameter", "level"]].assign(**estimates)
+        return named(table, self.fits[0])
 
     def __repr__(self) -> str:
         return (

@@ -129,7 +129,8 @@ class Checks:
     @cached_property
     def classification(self) -> pd.DataFrame:
         """The mean membership probabilities of the rows that are assigned to each cluster."""
-        table = pd.DataFrame(separation(self.fit).classification)
+        clusters = self.fit.clusters(np.arange(self.fit.n_components))
+        table = pd.DataFrame(separation(self.fit).classification, clusters, clusters)
         return table.rename_axis(index="assigned to", columns="mean probability of")
 
     @cached_property

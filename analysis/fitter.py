@@ -1,12 +1,14 @@
 """Fits of one data set by any method and with any K, which build on each other."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import pandas as pd
+import torch
 
 from mixzoo.analysis import thresholds
+from mixzoo.analysis.agreement import matching
 from mixzoo.analysis.criteria import fit_statistics
 from mixzoo.analysis.health import diagnosed
 from mixzoo.analysis.uncertainty.design_effect import design_criteria, design_effect
@@ -17,8 +19,9 @@ from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.result import Fit
 from mixzoo.inference.sampling.mcmc import check_sampling
+from mixzoo.inference.search.labelling import priors_differ
 from mixzoo.inference.search.sizing import likely_clusters
-from mixzoo.inference.settings import MAX_COMPONENTS, Climber, Criterion, Method, Settings
+from mixzoo.inference.settings import MAX_COMPONENTS, METHODS, Climber, Criterion, Method, Settings
 from mixzoo.models.catalogue import MAX_PARAMETERS
 from mixzoo.models.membership.logit import MAX_COEFFICIENTS
 from mixzoo.models.mixture import MixtureModel
@@ -51,6 +54,23 @@ class Fitter:
         elif smaller := [k for k in self.models if k < size]:
             related = [self.fit("em", max(smaller)).parameters]
         return self._run(method, size, self.settings, related)
+
+    def numbered_alike(self, methods: Sequence[Method], size: int) -> list[Fit]:
+        """The fits by these methods, in which a number means the same cluster.
+
+        The numbers are EM's, except that a posterior is tied to priors that differ by component.
+        """
+        fits = {method: self.fit(method, size) for method in methods}
+        is_tied = "svi" in fits and priors_differ(self.models[size])
+        leader = fits["svi" if is_tied else min(fits, key=METHODS.index)]
+        for method, fit in fits.items():
+            if fit is not leader and size > 1:
+                sample = self.data.patterns.sample(thresholds.MATCHING_ROWS)
+                order = self.data.workers.first(matching(leader, fit, sample).tolist())
+                if order != sorted(order):
+                    found = fitting.renumbered(fit, torch.tensor(order, device="cpu"), self.data)
+                    fits[method] = diagnosed(found, self.settings)  # for warnings give numbers
+        return list(fits.values())
 
     def check_sampling(self, size: int) -> None:
         check_sampling(self.models[size], self.data.patterns, self.settings)

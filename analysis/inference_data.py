@@ -38,7 +38,8 @@ def inference_data(fit: Fit, rows: Table | None) -> Any:
         groups["log_likelihood"] = {"x": _log_likelihoods(fit, draws, rows)}
 
     numbers, labels = fit.by_component(draws), fit.labels  # [C, T, K, P]
-    posterior, coords = {"weight": numbers[..., 0]}, {"component": np.arange(fit.n_components)}
+    clusters = fit.clusters(np.arange(fit.n_components))
+    posterior, coords = {"weight": numbers[..., 0]}, {"component": clusters}
     dims = {"weight": ["component"], "x": ["row"]}
     for parameter, own in labels.iloc[1:].groupby("parameter", sort=False):
         # A family of the user's may have a parameter of any name.
@@ -54,11 +55,8 @@ def inference_data(fit: Fit, rows: Table | None) -> Any:
         posterior["coefficient"] = (drawn[:, :, 1:] - drawn[:, :, :1]) @ basis.to_regressors[kept].T
         terms = np.array([INTERCEPT, *(each.name for each in basis.covariates.regressors)])
         dims["coefficient"] = ["against_0", "term"]
-        coords |= {"against_0": np.arange(1, fit.n_components), "term": terms[kept]}
-    arviz, groups = arviz_module(), {"posterior": posterior, **groups}
-    if arviz.__version__.startswith("0."):  # the last that runs on Python 3.11
-        return arviz.from_dict(**groups, coords=coords, dims=dims)
-    return arviz.from_dict(groups, coords=coords, dims=dims)
+        coords |= {"against_0": clusters[1:], "term": terms[kept]}
+    return arviz_module().from_dict({"posterior": posterior, **groups}, coords=coords, dims=dims)
 
 
 def _log_likelihoods(fit: Fit, draws: Parameters, rows: Table) -> NDArray[np.float64]:

@@ -6,7 +6,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mixzoo.analysis.marginals import most_telling, sample_rows
+from mixzoo.analysis.describing.marginals import most_telling, sample_rows
 from mixzoo.analysis.thresholds import REPLICATED_COLUMNS, REPLICATED_ROWS, REPLICATES
 from mixzoo.data.blocks import dense
 from mixzoo.data.table import AMOUNTS, Table
@@ -120,7 +120,9 @@ def _statistics(
     products = centred @ centred.transpose(0, 2, 1)
     found = {}
     shown = [
-        "log " * (fit.column(name).kind == "positive") + "column " * (not fit.schema.named) + name
+        "log " * (fit.column(name).kind == "positive")
+        + "column " * (not fit.schema.named)
+        + fit.schema.titles[name].text
         for name in names
     ]
     with np.errstate(all="ignore"):

@@ -114,5 +114,6 @@ def sweep(
     selected = found or fitter.data.workers.first(sizes[int(costs.argmin())])
     # With too many components a sampler mixes slowly, and no criterion needs it.
     sizes_of = {"em": sizes, "svi": svi_sizes, "mcmc": [selected]}
-    asked = [fitter.fit(own, k) for k in sizes for own in methods if k in sizes_of[own]]
+    methods_at = {k: [own for own in methods if k in sizes_of[own]] for k in sizes}
+    asked = [fit for k, own in methods_at.items() if own for fit in fitter.numbered_alike(own, k)]
     return Sweep(asked, table, criterion, selected, auto, withheld)

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from mixzoo.analysis import thresholds
-from mixzoo.analysis.marginals import moments
+from mixzoo.analysis.describing.marginals import moments
 from mixzoo.data.blocks import has_gaps, is_sparse
 from mixzoo.data.detect.shapes import Change
 from mixzoo.data.patterns import Patterns, distinct

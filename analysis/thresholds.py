@@ -61,6 +61,15 @@ SHAPE_SECOND_CHANCE = 3.0  # margins, within which a shape is tried again from t
 LEAST_VARIANCE_OF_COUNTS = 0.5  # at which a density adds up to 1.0001 over the whole numbers
 SHAPE_TIE = 0.5  # of BIC, by which a later shape must be better
 
+# Describing a cluster against the rest
+LEAST_SEPARATION = 0.005  # a difference of probabilities, below which a column isn't mentioned
+WORTH_AN_ANSWER = 0.03  # what a further answer of a scale must add to that difference
+SEPARATION_BINS = 20
+ON_EITHER_SIDE = 0.15  # the share of the rest above and below a cluster that is "in between"
+SHIFTED = 0.25  # SDs between two means, below which it is their spread that differs
+LABEL_P = 0.01  # under which the clusters are said to differ in a label
+MOST_KNOWN_GROUPS = 12  # a label of numbers with more values than this, and than K, is an amount
+
 # Comparing and drawing
 MOST_GROUPS = 1000  # in a label
 MATCHING_ROWS = 5000  # on which two fits' components are matched

@@ -14,6 +14,7 @@ from mixzoo.data.blocks import is_sparse, listed, with_listed
 from mixzoo.data.covariates import Covariates
 from mixzoo.data.options import Absent
 from mixzoo.data.table import Column, Covariance, Exposure, Kind, Rounding, Table
+from mixzoo.data.titles import Title, titles_of
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,10 @@ class Schema:
     def stored_columns(self) -> list[Column]:
         """The columns in the order of the blocks side by side."""
         return [column for group in self.groups for column in group]
+
+    @cached_property
+    def titles(self) -> dict[str, Title]:
+        return titles_of(self.columns)
 
     @cached_property
     def exposures(self) -> list[Exposure]:

@@ -54,6 +54,11 @@ def is_number(text: str) -> bool:
     return re.match(PLAIN_NUMBER, text.strip().replace(",", ".")) is not None
 
 
+def as_number(text: str) -> float:
+    """Of a text that :func:`is_number`."""
+    return float(text.replace(",", "."))
+
+
 def fits(pattern: str, text: str) -> bool:
     return re.search(pattern, text, re.IGNORECASE) is not None
 

@@ -6,18 +6,20 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from mixzoo.data.errors import InputError
 from mixzoo.data.patterns import Patterns
 from mixzoo.data.schema import Schema
+from mixzoo.guides.mean_field import MeanField
 from mixzoo.inference import thresholds
 from mixzoo.inference.assignment import Scorer
 from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.monitor import Monitor
-from mixzoo.inference.execution.runtime import choose_device
+from mixzoo.inference.execution.runtime import choose_device, isolated
 from mixzoo.inference.execution.workers import ALONE, Workers
 from mixzoo.inference.maximum_likelihood import fit_em
-from mixzoo.inference.result import Fit
+from mixzoo.inference.result import NAMED_ARRAYS, Fit
 from mixzoo.inference.sampling.mcmc import check_sampling, fit_mcmc
 from mixzoo.inference.search.starts import Starts
 from mixzoo.inference.settings import Climber, Settings, Sizes
@@ -81,6 +83,24 @@ def sampled(
     on_device = replace(optimum, model=scorer.model, parameters=scorer.parameters)
     found = fit_mcmc(on_device, data, settings, monitor, renumber).on_cpu()
     return replace(found, seconds=optimum.seconds + time.perf_counter() - began)
+
+
+@torch.inference_mode(False)
+def renumbered(fit: Fit, order: Tensor, data: Dataset) -> Fit:
+    """A new fit with its components in another order [K]. Under SVI, their priors must be alike."""
+    arrays: dict[str, Any] = {
+        key: fit.model.space.reorder(own, order)
+        for key in set(NAMED_ARRAYS) - {"records", "posterior"}
+        if (own := getattr(fit, key))
+    }
+    if fit.posterior is not None:
+        model = Scorer(fit).model
+        posterior = {name: own.to(model.device) for name, own in fit.posterior.items()}
+        with isolated(device=model.device):
+            mean_field = MeanField(model, data.feature_map)
+            statistics = data.e_step(mean_field.coefficients(posterior)[None]).statistics[0]
+            arrays["posterior"] = mean_field.reorder(posterior, order.to(model.device), statistics)
+    return replace(fit, sizes=tuple(fit.sizes[k] for k in order), cache={}, **arrays).on_cpu()
 
 
 @torch.inference_mode(False)

@@ -53,6 +53,7 @@ class Fit:
     covariance: Tensor | None = None  # of a logit's coefficients [K, C, K, C], with the intervals
     design_df: int | None = None  # the degrees of freedom of a sampling design
     tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # what only the rows can tell
+    names: tuple[str, ...] = ()  # of the clusters, if the user gave any
     patterns: Patterns | None = None  # the training data, which a saved model leaves behind
     cache: dict[str, Any] = field(default_factory=dict, repr=False)  # of what follows from those
 
@@ -91,6 +92,15 @@ class Fit:
         if not self.model.membership.leaves_empty:
             return self.n_components
         return 1 + max(k for k, size in enumerate(self.sizes) if not k or size > FEWEST_IN_STICK)
+
+    @property
+    def cluster_names(self) -> list[str]:
+        """[K]: the user's, or else their numbers in words."""
+        return [*self.names, *(f"cluster {k}" for k in range(len(self.names), self.n_components))]
+
+    def clusters(self, numbers: NDArray[np.int64]) -> NDArray[Any]:
+        """These components by name, if they have names."""
+        return np.array(self.cluster_names, object)[numbers] if self.names else numbers
 
     @property
     def n_parameters(self) -> int:

@@ -77,6 +77,16 @@ def build_parser() -> argparse.ArgumentParser:
         help="which of a run's models (default: the first of these)",
     )
 
+    rename = commands.add_parser(
+        "rename",
+        help="name the clusters of a finished run",
+        description="Write a run's report, tables and models again with names, without a new fit.",
+    )
+    rename.add_argument("run", type=Path, help="a run's folder")
+    rename.add_argument("names", nargs="+", help="a name for each cluster, from cluster 0 on")
+    rename.add_argument("--data", help="the run's data, if it has moved")
+    rename.add_argument("--out", type=Path, help="another folder (default: the run's own)")
+
     for command in (train, predict):
         command.add_argument("--device", help="auto, cpu, cuda or cuda:N")
     for command in (train, inspect, predict):
@@ -87,6 +97,7 @@ def build_parser() -> argparse.ArgumentParser:
             metavar="KEY=VALUE",
             help="set a config key, such as data.encoding=cp1252; may be repeated",
         )
+    for command in (train, inspect, predict, rename):
         command.add_argument(
             "--families",
             action="append",
@@ -123,8 +134,9 @@ def _run(given: argparse.Namespace) -> int:
     from mixzoo.data.errors import InputError
     from mixzoo.report.reading import printable
 
+    commands = {"train": _train, "inspect": _inspect, "predict": _predict, "rename": _rename}
     try:
-        {"train": _train, "inspect": _inspect, "predict": _predict}[given.command](given)
+        commands[given.command](given)
     except (InputError, OSError, MemoryError) as error:
         worker = f" (worker {os.environ['RANK']})" if "TORCHELASTIC_RUN_ID" in os.environ else ""
         print(f"error{worker}: {printable(str(error)) or 'out of memory'}", file=sys.stderr)
@@ -170,6 +182,12 @@ def _train(given: argparse.Namespace) -> None:
     from mixzoo.commands.training import train
 
     train(config, config_file, name, given.out, given.overwrite, given.resume, _families(given))
+
+
+def _rename(given: argparse.Namespace) -> None:
+    from mixzoo.commands.renaming import rename
+
+    rename(given.run, given.names, given.data, given.out, given.overwrite, _families(given))
 
 
 def _predict(given: argparse.Namespace) -> None:

@@ -57,6 +57,7 @@ class InferenceOptions(Settings):
 
 
 class OutputOptions(Section):
+    names: Annotated[list[Text], BeforeValidator(as_list)] = []
     report: bool = True
     intervals: bool | Literal["auto"] = "auto"
     correction: Correction = "auto"

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -11,11 +12,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, DensityMixin
 
-from mixzoo import saved
+from mixzoo import __version__, paper, saved
 from mixzoo.analysis.criteria import information_criteria
+from mixzoo.analysis.explaining.relations import Relations
 from mixzoo.analysis.fitter import Fitter
 from mixzoo.analysis.health import NotConverged, unused_prior
 from mixzoo.analysis.inference_data import arviz_module, inference_data
+from mixzoo.analysis.selection import Sweep
 from mixzoo.analysis.thresholds import MOST_ARVIZ_ROWS
 from mixzoo.config import ModelOptions, set_key, validated
 from mixzoo.data.errors import InputError, Note
@@ -35,22 +38,10 @@ from mixzoo.models.catalogue import with_own
 from mixzoo.models.families.base import Family
 from mixzoo.own_families import FamilyChoice, by_class, by_name
 from mixzoo.preparation import as_planned, with_best_shape
+from mixzoo.report.methods import methods_text
+from mixzoo.report.run import Results
 
 RandomState = int | np.random.Generator | np.random.RandomState | None
-OWN_DATA_KEYS = (
-    "covariates",
-    "group",
-    "weight",
-    "strata",
-    "psu",
-    "exposure",
-    "trials",
-    "columns",
-    "missing",
-    "rounding",
-)
-# These describe the training file alone.
-_NOT_FOR_NEW_DATA = ("path", "dataset", "source", "digits", "labels_path", "last_row")
 
 
 class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
@@ -196,12 +187,15 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict(
         self, X: Any, sample: bool = False, random_state: RandomState = None
-    ) -> NDArray[np.int64]:
-        """Each row's likeliest cluster or, with ``sample``, a draw from its probabilities."""
+    ) -> NDArray[Any]:
+        """Each row's likeliest cluster or, with ``sample``, a draw from its probabilities.
+
+        A cluster is given by its number or, once ``names_`` is set, by its name.
+        """
         scorer = self.scorer()
         rng = np.random.default_rng(self._seed_of_draws(random_state)) if sample else None
-        return self._scored(
-            X, scorer, lambda own: scorer.assign(own, seed_from(rng) if rng else None)
+        return self._result.clusters(
+            self._scored(X, scorer, lambda own: scorer.assign(own, seed_from(rng) if rng else None))
         )
 
     def ids(self, X: Any) -> NDArray[Any]:
@@ -236,29 +230,42 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
 
     def sample(
         self, n_samples: int = 1, random_state: RandomState = None
-    ) -> tuple[pd.DataFrame | NDArray[Any], NDArray[np.int64]]:
+    ) -> tuple[pd.DataFrame | NDArray[Any], NDArray[Any]]:
         """New rows in the form of the training data, and the component of each."""
         if n_samples < 1:
             raise InputError("n_samples must be at least 1")
         schema = self._result.schema
         values, z = simulate(self._result, n_samples, self._seed_of_draws(random_state))
         frame = schema.decode(values.numpy())
-        return (frame if schema.named else frame.to_numpy()), z.numpy()
+        return (frame if schema.named else frame.to_numpy()), self._result.clusters(z.numpy())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, with its intervals unless it is large."""
         saved.refuse_to_replace(Path(path))
         self._complete()
-        saved.write_model(Path(path), self._result, self.settings_to_save())
+        saved.write_model(Path(path), self._result, self._settings_to_save())
 
-    def settings_to_save(self) -> dict[str, Any]:
-        options = {k: v for k, v in (self.data_options or {}).items() if k not in _NOT_FOR_NEW_DATA}
+    def to_excel(self, path: str | os.PathLike[str], relations: Relations | None = None) -> None:
+        """Write the tables for a paper, with those of ``relate`` if its result is given."""
+        paper.write_workbook(Path(path), self.results(relations))
+
+    def methods_text(self, relations: Relations | None = None) -> str:
+        """A paragraph for a paper's methods section."""
+        return methods_text(self.results(relations))
+
+    def results(self, relations: Relations | None = None, sweep: Sweep | None = None) -> Results:
+        """What a paper reports. ``sweep`` is the comparison of K that chose this model."""
+        self._complete()
+        fit = self._result
+        sweep = sweep or paper.sweep_of(fit, is_auto=self.n_components == "auto")
+        return Results(replace(sweep, fits=[fit]), relations, __version__)
+
+    def _settings_to_save(self) -> dict[str, Any]:
         seed = self.random_state if isinstance(self.random_state, int | np.integer) else None
         changed = {
             "family": by_name(self.family)[0],
             "random_state": seed,
             "device": str(self.device),
-            "data_options": options or None,
         }
         settings: dict[str, Any] = self.get_params() | changed
         return settings
@@ -303,7 +310,7 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
         tell: Callable[[list[Note]], None] | None = None,
     ) -> Source:
         """New data, read as the training data was. ``tell`` hears of answers that are new."""
-        tree = {"data": self._data_options().model_dump(exclude=set(_NOT_FOR_NEW_DATA))}
+        tree = {"data": self._data_options().model_dump(exclude=set(saved.NOT_FOR_NEW_DATA))}
         for key, value in overrides:
             set_key(tree, key, value)
         reading, schema = validated(DataOptions, tree["data"]), self._result.schema
@@ -313,14 +320,18 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
         limit = validated(Settings, {"memory_mb": self.memory_mb}).memory
         return Scorer(self._result, str(self.device), limit)
 
-    def result_on(self, X: Any = None) -> Fit:
+    def result_on(self, X: Any = None, with_intervals: bool = False) -> Fit:
         """The fit with these rows in place of the training data, for figures."""
+        if with_intervals:
+            self._add_routine_intervals()
         if X is None:
             return self._result
         return self._result.with_rows(self.source(X).patterns(self._result.schema))
 
     def _data_options(self) -> DataOptions:
-        own = {key: getattr(self, key) for key in OWN_DATA_KEYS if getattr(self, key) is not None}
+        own = {
+            key: getattr(self, key) for key in saved.OWN_DATA_KEYS if getattr(self, key) is not None
+        }
         return validated(DataOptions, {**own, **(self.data_options or {})})
 
     def _scored(

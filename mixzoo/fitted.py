@@ -3,8 +3,9 @@
 import copy
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from numbers import Integral
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from mixzoo.analysis.checks import Checks
 from mixzoo.analysis.explaining.invariance import Invariance, with_invariance
 from mixzoo.analysis.explaining.one_step import coefficients_of, with_covariance
 from mixzoo.analysis.health import FitWarning, NotConverged
+from mixzoo.analysis.naming import named, with_names
 from mixzoo.analysis.predictive import posterior_of
 from mixzoo.analysis.uncertainty import intervals
 from mixzoo.data.errors import DataWarning, InputError, Note, merged
@@ -24,6 +26,7 @@ from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.result import Fit
 from mixzoo.inference.settings import Settings
 from mixzoo.models.mixture import MixtureModel
+from mixzoo.report.descriptions import N_FINDINGS, describe
 
 
 class Fitted(ABC):
@@ -35,6 +38,21 @@ class Fitted(ABC):
     @property
     def weights_(self) -> NDArray[np.float64]:
         return self._result.weights
+
+    @property
+    def names_(self) -> list[str] | None:
+        """Set these to have them in every table and figure, in ``predict`` and when saving."""
+        return self._result.cluster_names if self._result.names else None
+
+    @names_.setter
+    def names_(self, names: Sequence[str] | None) -> None:
+        self.result_ = with_names(self._result, () if names is None else names)
+
+    def describe(self, n: int = N_FINDINGS) -> pd.DataFrame:
+        """The ``n`` columns that most set each cluster apart from all the others together."""
+        if not isinstance(n, Integral) or n < 1:
+            raise InputError(f"n can't be {n!r}: it is the number of columns for each cluster")
+        return describe(self._result, n)
 
     @property
     def n_components_(self) -> int:
@@ -105,17 +123,17 @@ class Fitted(ABC):
                 self._add_intervals()
             except InputError as limit:
                 warnings.warn(f"{limit}, so they are left empty", FitWarning, stacklevel=2)
-        return self._result.parameter_table()
+        return named(self._result.parameter_table(), self._result)
 
     @property
     def coefficients_(self) -> pd.DataFrame:
         """The log-odds of each component against component 0, for each term of the covariates."""
-        return coefficients_of(self._with_covariance()).table
+        return named(coefficients_of(self._with_covariance()).table, self._result)
 
     @property
     def wald_tests_(self) -> pd.DataFrame:
         """That a term makes no difference to membership: overall, and for pairs of components."""
-        return coefficients_of(self._with_covariance()).tests
+        return named(coefficients_of(self._with_covariance()).tests, self._result)
 
     @property
     def membership_(self) -> pd.DataFrame:
@@ -139,7 +157,8 @@ class Fitted(ABC):
 
     def parameters_at(self, step: int = -1) -> pd.DataFrame:
         """The estimates after a step, without intervals. Step 0 is the start."""
-        return self._result.parameter_table(step).drop(columns=["sd", "lower", "upper"])
+        table = self._result.parameter_table(step).drop(columns=["sd", "lower", "upper"])
+        return named(table, self._result)
 
     @property
     def posterior_(self) -> dict[str, Tensor]:
@@ -188,14 +207,13 @@ class Fitted(ABC):
     def _table(name: str, fit: Fit) -> pd.DataFrame:
         if name not in fit.tables:
             raise InputError(f"{name}_ was not computed, and that takes the fit with its rows")
-        return fit.tables[name].copy()
+        return named(fit.tables[name], fit)
 
     def _complete(self) -> None:
         """Compute what needs the rows, so that it can be saved without them."""
         if self._result.patterns is None:
             return
-        if intervals.is_routine(self._result):
-            self._add_intervals()
+        self._add_routine_intervals()
         with suppress(InputError):  # the model is too large, or the groups too small
             self.result_ = with_covariance(self._result)
             self.result_ = with_invariance(self._result, self.fit_settings())
@@ -203,6 +221,10 @@ class Fitted(ABC):
     def _need_group(self) -> None:
         if getattr(self._result.schema.covariates, "group", None) is None:
             raise AttributeError("the fit has no group")
+
+    def _add_routine_intervals(self) -> None:
+        if self._result.patterns is not None and intervals.is_routine(self._result):
+            self._add_intervals()
 
     def _add_intervals(self) -> None:
         n_said = len(self._result.warnings)

@@ -1,7 +1,9 @@
 """One call each for choosing K, comparing and explaining fits, and working with Pyro directly."""
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ import pandas as pd
 from pyro.infer import ELBO
 from sklearn.base import clone
 
+from mixzoo import paper
 from mixzoo.analysis.agreement import Comparison
 from mixzoo.analysis.explaining.relations import Relations, relate_fit
 from mixzoo.analysis.health import FitWarning, NotConverged, unused_prior
@@ -35,6 +38,7 @@ from mixzoo.inference.settings import (
 from mixzoo.models.batch import Batch
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.own_families import FamilyChoice
+from mixzoo.report.methods import methods_text
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,14 @@ class Selection:
     def best(self) -> Mixture:
         """The model at the selected K: EM's, if EM was among the methods."""
         return self.models[self.sweep.chosen[0].method, self.n_components]
+
+    def to_excel(self, path: str | os.PathLike[str], relations: Relations | None = None) -> None:
+        """Write the table of K and the best model's tables, with those of ``relate`` if given."""
+        paper.write_workbook(Path(path), self.best.results(relations, self.sweep))
+
+    def methods_text(self, relations: Relations | None = None) -> str:
+        """A paragraph for a paper's methods section."""
+        return methods_text(self.best.results(relations, self.sweep))
 
     def __repr__(self) -> str:
         shapes = f"{self.shapes}\n\n" * bool(len(self.shapes))

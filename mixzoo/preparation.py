@@ -87,10 +87,23 @@ def with_best_shape(
     (families, covariance), table = workers.first((search.best(changes), search.table()))
     if len(table) < 2:
         return planned
+    return with_shape(planned, source, settings, families, covariance, {"shapes": table})
+
+
+def with_shape(
+    planned: Prepared,
+    source: Source,
+    settings: Settings,
+    families: Iterable[str],
+    covariance: Covariance | None,
+    tables: Mapping[str, pd.DataFrame],
+) -> Prepared:
+    """With the family that BIC chose for each column."""
+    plan, patterns, schema = planned.plan, planned.patterns, planned.plan.schema
     pairs = zip(schema.columns, families, strict=True)
     changed = {column.name: own for column, own in pairs if own != column.family}
     plan = plan.with_families(changed, KINDS, "chosen by BIC")
-    plan = replace(plan, schema=plan.schema.under(covariance))
+    plan = replace(plan, schema=plan.schema.under(covariance or "diag"))
     if not plan.schema.has_blocks_of(schema):
         patterns = source.patterns(plan.schema, settings.memory)
-    return Prepared(plan, patterns, options, planned.catalogue, covariance, {"shapes": table})
+    return Prepared(plan, patterns, planned.options, planned.catalogue, covariance, tables)

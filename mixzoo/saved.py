@@ -15,7 +15,9 @@ import pandas as pd
 import torch
 from torch.distributions import Distribution
 
+from mixzoo.analysis.describing.profile import PROFILE, points_of
 from mixzoo.analysis.health import FitWarning
+from mixzoo.analysis.naming import with_names
 from mixzoo.data.covariates import Covariates
 from mixzoo.data.errors import InputError
 from mixzoo.data.readers.files import checked_members
@@ -38,13 +40,22 @@ FORMAT_VERSION = 2
 SUFFIX = ".mixzoo"
 _FACTS = (
     *("method", "log_likelihood", "elbo", "n_rows", "sizes", "converged", "n_starts", "n_best"),
-    *("path_steps", "seconds", "device", "interval_ess", "design_df"),
+    *("path_steps", "seconds", "device", "interval_ess", "design_df", "names"),
 )
+OWN_DATA_KEYS = (  # that the estimator takes as arguments
+    *("covariates", "group", "weight", "strata", "psu", "exposure", "trials"),
+    *("columns", "missing", "rounding"),
+)
+# These describe the training file alone.
+NOT_FOR_NEW_DATA = ("path", "dataset", "source", "digits", "labels_path", "last_row")
 _BASIS = "centre", "covariance", "extent", "largest_squares"
 
 
 def write_model(path: Path, fit: Fit, settings: dict[str, Any]) -> None:
     """``settings`` are the estimator's own parameters."""
+    options = (settings["data_options"] or {}).items()
+    kept = {key: value for key, value in options if key not in NOT_FOR_NEW_DATA}
+    settings = settings | {"data_options": kept or None}
     arrays = {
         f"{group}/{name}": value
         for group in NAMED_ARRAYS
@@ -180,7 +191,7 @@ def _fit_from(description: dict[str, Any], arrays: dict[str, Any], catalogue: Ca
         "warnings": tuple(map(FitWarning, facts["warnings"])),
         "sizes": tuple(facts.get("sizes", ())),
     }
-    return Fit(schema=schema, model=model, **named, **facts)
+    return with_names(Fit(schema=schema, model=model, **named, **facts), facts.get("names", ()))
 
 
 def _impossible(fit: Fit) -> str | None:
@@ -206,8 +217,9 @@ def _impossible(fit: Fit) -> str | None:
         own = MeanField(fit.model).space
         if not (_has_shapes(fit.posterior, own) and own.contains(fit.posterior)):
             return "its posterior is impossible under its priors"
+    shapes = {**space.shapes, PROFILE: (fit.n_components, len(points_of(fit.schema.columns)))}
     for name, (sd, lower, upper) in (fit.intervals or {}).items():
-        if sd.shape != space.shapes[name] or (sd < 0).any() or (lower > upper).any():
+        if sd.shape != shapes[name] or (sd < 0).any() or (lower > upper).any():
             return "its intervals are impossible"
     if fit.covariance is not None and (
         fit.covariance.shape != 2 * space.shapes["coefficients"]

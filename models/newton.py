@@ -33,6 +33,13 @@ def jacobian(output: Tensor, free: Tensor) -> Tensor:
     return torch.stack(rows) if rows else output.new_zeros(0, *output.shape)
 
 
+def along(output: Tensor, moves: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
+    """The derivative of ``output`` when each of these inputs moves in the direction beside it."""
+    probe = torch.zeros_like(output, requires_grad=True)
+    parts = [(gradient(output * probe, own) * direction).sum() for own, direction in moves]
+    return _derivative(torch.stack(parts).sum(), probe)
+
+
 def _derivative(total: Tensor, by: Tensor, create_graph: bool = False) -> Tensor:
     if not total.requires_grad:
         return torch.zeros_like(by)

@@ -1,20 +1,26 @@
-"""Tables, figures and the HTML page. Nothing here computes a statistic."""
+"""Tables, figures, the HTML page and the workbook. Nothing here computes a statistic."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mixzoo.report.amounts import animate, plot_histogram
-    from mixzoo.report.convergence import plot_convergence, plot_gradient_norms
-    from mixzoo.report.diagnostics import plot_comparison, plot_predictive, plot_selection
-    from mixzoo.report.effects import plot_membership, plot_odds_ratios, plot_outcomes
-    from mixzoo.report.images import plot_mean_images, plot_sample_images, plot_typical_images
-    from mixzoo.report.profiles import plot_profiles
-    from mixzoo.report.scatter import plot_scatter
-    from mixzoo.report.shares import plot_shares
+    from mixzoo.report.figures.amounts import animate, plot_histogram
+    from mixzoo.report.figures.answers import plot_answers
+    from mixzoo.report.figures.convergence import plot_convergence, plot_gradient_norms
+    from mixzoo.report.figures.diagnostics import plot_comparison, plot_predictive, plot_selection
+    from mixzoo.report.figures.effects import plot_membership, plot_odds_ratios, plot_outcomes
+    from mixzoo.report.figures.images import (
+        plot_mean_images,
+        plot_sample_images,
+        plot_typical_images,
+    )
+    from mixzoo.report.figures.profiles import plot_profiles
+    from mixzoo.report.figures.scatter import plot_scatter
+    from mixzoo.report.figures.shares import plot_shares
 
 __all__ = [
     "animate",
+    "plot_answers",
     "plot_comparison",
     "plot_convergence",
     "plot_gradient_norms",
@@ -37,6 +43,7 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that writing a table doesn't wait for matplotlib."""
     homes = (
         "amounts",
+        "answers",
         "convergence",
         "diagnostics",
         "effects",
@@ -46,7 +53,7 @@ def __getattr__(name: str) -> Any:
         "shares",
     )
     for home in homes * (name in __all__):
-        if hasattr(module := import_module(f"mixzoo.report.{home}"), name):
+        if hasattr(module := import_module(f"mixzoo.report.figures.{home}"), name):
             return getattr(module, name)
     raise AttributeError(f"module 'mixzoo.report' has no attribute {name!r}")
 

@@ -1,7 +1,7 @@
 """Coefficients, outcomes, groups and their tests as tables of text."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +9,8 @@ import pandas as pd
 
 from mixzoo.analysis.explaining.invariance import Invariance
 from mixzoo.data.covariates import INTERCEPT
-from mixzoo.report.run import Effects, Run
-from mixzoo.report.tables import TITLES, estimate, shown
+from mixzoo.report.run import Effects, Results
+from mixzoo.report.tables import TITLES, beside, estimate, shown
 
 CORRECTIONS = {
     "bch": "corrected for wrong assignments by BCH",
@@ -28,24 +28,29 @@ class Titled:
     table: pd.DataFrame
 
 
-def effect_tables(run: Run) -> list[Titled]:
+def effect_tables(run: Results) -> list[Titled]:
     found, fit, relations = [], run.fit, run.relations
+    names = fit.cluster_names
     for own in run.effects:
         how = "fitted with the clusters" if own.correction is None else CORRECTIONS[own.correction]
-        title = f"Odds ratios against cluster 0, {how}"
-        found.append(Titled(own.section, title, _odds_ratios(own)))
+        title = f"Odds ratios against {names[0]}, {how}"
+        found.append(Titled(own.section, title, _odds_ratios(own, names)))
     if relations is not None and len(relations.outcomes):
         how = CORRECTIONS[relations.corrections["outcomes"]]
-        table = _outcomes(relations.outcomes, relations.tests)
+        table = _outcomes(relations.outcomes, relations.tests, names)
         found.append(Titled("outcomes", f"Outcomes by cluster, {how}", table))
     if (weights := fit.tables.get("group_weights")) is not None:
-        table = _by_cluster(weights, weights["group"], "group", _percent)
+        table = _by_cluster(weights, weights["group"], "group", _percent, names)
         found.append(Titled("groups", "The clusters' shares of each group", table))
     return [own for own in found if len(own.table)]
 
 
 def p_value(p: float) -> str:
     return "<0.001" if p < 0.001 else shown(p, ".3f")
+
+
+def p_in_words(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
 
 
 def _percent(share: float) -> str:
@@ -55,27 +60,39 @@ def _percent(share: float) -> str:
 def odds_ratios(coefficients: pd.DataFrame, farthest: float = 1e300) -> pd.DataFrame:
     """With a ``line`` to name each. An amount's is for a round step near its SD, not for 1."""
     table = coefficients[coefficients["term"] != INTERCEPT]
-    step = table["step"]
-    lines = [
-        term + (f" (against {base})" if pd.notna(base) else "") + f", per {size:,g}" * (size != 1)
-        for term, base, size in zip(table["term"], table["reference"], step, strict=True)
-    ]
+    step, lines = table["step"], term_lines(table)
     reach, keys = math.log(farthest), ("estimate", "lower", "upper")
     return table.assign(
         line=lines, **{k: np.exp((table[k] * step).clip(-reach, reach)) for k in keys}
     )
 
 
+def term_lines(coefficients: pd.DataFrame) -> list[str]:
+    return [
+        term + (f" (against {base})" if pd.notna(base) else "") + f", per {size:,g}" * (size != 1)
+        for term, base, size in coefficients[["term", "reference", "step"]].itertuples(index=False)
+    ]
+
+
+def outcome_lines(outcomes: pd.DataFrame) -> list[str]:
+    pairs = zip(outcomes["outcome"], outcomes["level"], strict=True)
+    return [name + (", mean" if pd.isna(level) else f"={level}") for name, level in pairs]
+
+
 def _by_cluster(
-    table: pd.DataFrame, lines: "pd.Series[str]", name: str, spell: Callable[[float], str]
+    table: pd.DataFrame,
+    lines: Iterable[str],
+    name: str,
+    spell: Callable[[float], str],
+    names: list[str],
 ) -> pd.DataFrame:
     cells = [
         spell(value) + ("" if pd.isna(low) else f"\n{spell(low)} to {spell(high)}")
         for value, low, high in zip(table["estimate"], table["lower"], table["upper"], strict=True)
     ]
-    long = table.assign(line=lines, cell=cells)
-    wide = long.pivot(index="line", columns="component", values="cell").loc[lines.unique()]
-    return wide.add_prefix("cluster ").rename_axis(index=name, columns=None).reset_index()
+    long = table.assign(line=list(lines), cell=cells)
+    wide = long.pivot(index="line", columns="component", values="cell").loc[long["line"].unique()]
+    return beside({name: wide.index}, {names[int(k)]: wide[k] for k in wide})
 
 
 def _overall(tests: pd.DataFrame, variables: list[str]) -> list[str]:
@@ -85,24 +102,24 @@ def _overall(tests: pd.DataFrame, variables: list[str]) -> list[str]:
     return [p_value(left.pop(name)) if name in left else "" for name in variables]
 
 
-def _odds_ratios(effects: Effects) -> pd.DataFrame:
+def _odds_ratios(effects: Effects, names: list[str]) -> pd.DataFrame:
     table = odds_ratios(effects.coefficients)
     if table.empty:
         return table
-    wide = _by_cluster(table, table["line"], "term", estimate)
+    wide = _by_cluster(table, table["line"], "term", estimate, names)
     variables = table["variable"][table["component"] == 1].tolist()
-    return wide.assign(**{"Wald p": _overall(effects.tests, variables)})
+    return beside(wide, {"Wald p": _overall(effects.tests, variables)})
 
 
-def _outcomes(outcomes: pd.DataFrame, tests: pd.DataFrame) -> pd.DataFrame:
+def _outcomes(outcomes: pd.DataFrame, tests: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     parts = []
     for name, own in outcomes.groupby("outcome", sort=False):
         has_levels = own["level"].notna().all()
-        lines = own["outcome"] + ("=" + own["level"] if has_levels else ", mean")
-        wide = _by_cluster(own, lines, "outcome", _percent if has_levels else estimate)
-        wide["rows"] = [f"{own['n_rows'].iloc[0]:,}", *[""] * (len(wide) - 1)]
-        wide["Wald p"] = _overall(tests[tests["role"] == "outcome"], [str(name)] * len(wide))
-        parts.append(wide)
+        spell = _percent if has_levels else estimate
+        wide = _by_cluster(own, outcome_lines(own), "outcome", spell, names)
+        n_rows = [f"{own['n_rows'].iloc[0]:,}", *[""] * (len(wide) - 1)]
+        p_values = _overall(tests[tests["role"] == "outcome"], [str(name)] * len(wide))
+        parts.append(beside(wide, {"rows": n_rows, "Wald p": p_values}))
     return pd.concat(parts, ignore_index=True)
 
 
@@ -148,6 +165,6 @@ def invariance_in_words(invariance: Invariance) -> str:
     (shared, separate), p = invariance.table[criterion], invariance.table["p_value"].iloc[1]
     best = "the same clusters in all groups" if shared <= separate else "each group's own clusters"
     finding = "finds differences" if p < 0.05 else "finds no difference"
-    test = f"The likelihood ratio {finding} (p {'< 0.001' if p < 0.001 else f'= {p:.3f}'})."
+    test = f"The likelihood ratio {finding} ({p_in_words(p)})."
     item = f"The item that differs most is {invariance.items['item'][0]!r}."
     return f"{TITLES[criterion]} prefers {best}. {invariance.withheld or test} {item}"

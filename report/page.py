@@ -11,15 +11,17 @@ import pandas as pd
 from matplotlib.colors import to_hex
 
 from mixzoo.analysis.agreement import Comparison
-from mixzoo.analysis.criteria import fit_statistics, information_criteria, separation
+from mixzoo.analysis.criteria import information_criteria, separation
 from mixzoo.data.errors import merged
 from mixzoo.inference.result import Fit
 from mixzoo.report import effect_tables, reading, tables
-from mixzoo.report.figure_files import write_figures
+from mixzoo.report.descriptions import describe, size_in_words, title_of
+from mixzoo.report.figures.files import write_figures
+from mixzoo.report.figures.style import cluster_colours, japanese_font
+from mixzoo.report.methods import methods_text
 from mixzoo.report.run import Run
-from mixzoo.report.style import cluster_colours, japanese_font
 
-_MOST_CELLS, _MOST_GROUPS, _MOST_COLUMNS = 2000, 40, 300
+_MOST_CELLS, _MOST_GROUPS, _MOST_COLUMNS, _MOST_DESCRIBED = 2000, 40, 300, 60
 _CJK_FROM = 0x2E80
 
 
@@ -40,16 +42,20 @@ def _templates() -> jinja2.Environment:
 
 
 def write_report(folder: Path, run: Run) -> None:
-    fit = run.fit
+    fit, names = run.fit, run.fit.cluster_names[: run.fit.n_clusters]
     most_rows = 0 if fit.schema.image_shape else _MOST_CELLS // fit.n_components
-    weights = tables.weights_table(run)
     assigned = "rows assigned" if fit.design_df is None else "rows assigned, weighted"
-    weights[assigned] = [f"{size:,.0f}" for size in separation(fit).sizes[: fit.n_clusters]]
-    classification = run.checks.classification.iloc[: fit.n_clusters, : fit.n_clusters]
+    sizes = {assigned: [f"{size:,.0f}" for size in separation(fit).sizes[: len(names)]]}
+    classification = _square(run.checks.classification, names, "assigned to", ".3f")
     context: dict[str, Any] = {
         "run": run,
         "fit": fit,
-        "statistics": fit_statistics(fit),
+        "lead": tables.choice_in_words(run),
+        "clusters": [
+            {"name": name, "size": size_in_words(fit, k), "findings": run.findings(k)}
+            for k, name in enumerate(names[:_MOST_DESCRIBED])
+        ],
+        "stems": list(dict.fromkeys(own.stem for own in fit.schema.titles.values() if own.stem)),
         "figures": write_figures(folder / "figures", run),
         "colours": [to_hex(colour) for colour in cluster_colours(fit.n_components)],
         "families": reading.families_in_words(fit.schema, fit.model.covariance),
@@ -58,30 +64,34 @@ def write_report(folder: Path, run: Run) -> None:
         "notes": merged(run.plan.remarks, width=300),
         "columns": None if fit.schema.image_shape else reading.plan_table(run.plan)[:_MOST_COLUMNS],
         "criterion": tables.TITLES[run.sweep.criterion],
-        "weights": weights,
+        "weights": tables.weights_table(run),
         "methods": tables.methods_table(run),
+        "methods_text": methods_text(run),
         "selection": tables.selection_table(run.sweep),
         "shapes": (shapes := tables.shapes_table(fit)),
         "about_shapes": "" if shapes is None else tables.shapes_in_words(fit),
         "goodness": tables.goodness_in_words(run.checks.goodness),
-        "classification": _square(classification, "assigned to", "cluster", ".3f"),
+        "classification": tables.beside(classification, sizes),
         "residuals": None,
-        "by_weekday": any(confusion.by_weekday for confusion in run.confusions.values()),
+        "label": None,
         "parameters": {
             one.method: tables.parameter_table(one, most_rows)
             for one in run.sweep.chosen
             if most_rows
         },
         "all_parameters": sum(fit.model.space.sizes) <= most_rows * fit.n_components,
-        "confusions": [
-            (one.method, run.confusions[one].accuracy, _confusion(run, one))
-            for one in run.sweep.chosen
-            if one in run.confusions and run.confusions[one].accuracy is not None
-        ],
     }
+    if run.label is not None and len(run.confusions[fit].counts) and len(names) > 1:
+        context["label"] = {
+            "verdict": tables.label_in_words(run),
+            "table": tables.label_table(run, _MOST_GROUPS),
+            "is_amount": run.confusions[fit].is_amount,
+            "is_whole": len(run.confusions[fit].counts) <= _MOST_GROUPS,
+        }
     if run.residuals is not None and len(run.residuals):
         top = run.residuals[:8]
-        context["residuals"] = top.assign(residual=[f"{value:.2f}" for value in top.residual])
+        pairs = top[["first", "second"]].map(lambda name: title_of(fit.schema, name))
+        context["residuals"] = pairs.assign(residual=[f"{value:.2f}" for value in top.residual])
     context |= _explanations(run)
     context["pairs"] = [_pair(own) for own in run.comparisons]
     context["side_by_side"] = tables.side_by_side(run) if run.comparisons else None
@@ -113,21 +123,18 @@ def summary_html(fit: Fit | None, title: str) -> str:
     if fit is not None:
         context |= information_criteria(fit.log_likelihood, fit.n_parameters, fit.n_rows)
         context["families"] = reading.families_in_words(fit.schema, fit.model.covariance)
+        findings = describe(fit, 0 if fit.schema.image_shape else 3)
+        context["findings"] = {
+            name: list(findings["description"][findings["component"] == k])
+            for k, name in enumerate(fit.cluster_names[:12])
+        }
         context["parameters"] = tables.parameter_table(fit, 25 if fit.schema.named else 4)
     return _templates().get_template("summary.html").render(context)
 
 
-def _square(table: pd.DataFrame, down: str, across: str, spec: str) -> pd.DataFrame:
-    cells = table.map(lambda value: tables.shown(value, spec)).add_prefix(f"{across} ")
-    return cells.rename_axis(index=down, columns=None).reset_index().astype(str)
-
-
-def _confusion(run: Run, fit: Fit) -> pd.DataFrame:
-    table = run.confusions[fit].table
-    table = table[run.matching(fit)].set_axis(table.columns, axis="columns")
-    if len(table) > _MOST_GROUPS:
-        table = table.loc[table.sum(axis="columns").nlargest(_MOST_GROUPS).index]
-    return _square(table, f"{run.label} ", "cluster", ",")
+def _square(table: pd.DataFrame, names: list[str], corner: str, spec: str) -> pd.DataFrame:
+    cells = table.iloc[: len(names), : len(names)].map(lambda value: tables.shown(value, spec))
+    return tables.beside({corner: names}, cells.set_axis(names, axis="columns"))
 
 
 def _pair(comparison: Comparison) -> dict[str, Any]:
@@ -141,7 +148,12 @@ def _pair(comparison: Comparison) -> dict[str, Any]:
         "comparison": comparison,
         "title": f"{down} and {across}",
         "agreement": tables.agreement_in_words(comparison),
-        "cross_table": _square(comparison.cross_table, down, across, ","),
+        "cross_table": _square(
+            comparison.cross_table,
+            comparison.fits[0].cluster_names,
+            f"{down} down, {across} across",
+            ",",
+        ),
         "disputed": disputed,
     }
 

@@ -19,16 +19,17 @@ def printable(text: str) -> str:
     return line.encode(encoding, "backslashreplace").decode(encoding)
 
 
-def families_in_words(schema: Schema, covariance: str | None) -> list[str]:
+def families_in_words(schema: Schema, covariance: str | None, most: int = 30) -> list[str]:
     names: dict[str, list[str]] = {}
     for column in schema.columns:
         family = f"{column.family} {column.exposure}" if column.exposure else column.family
         if covariance and column.family in ("gaussian", "lognormal"):
             family += f", with the covariance {covariance}"
-        names.setdefault(family, []).append(column.name)
+        short = schema.titles[column.name].text if not column.question else column.name
+        names.setdefault(family, []).append(cut(short, 40))
     if not schema.named and len(names) == 1:
         return [f"{family}: all {len(own):,} columns" for family, own in names.items()]
-    most = 30 if schema.absent is None else 5
+    most = most if schema.absent is None else 5
     return [f"{family}: {listing(own, most)}" for family, own in names.items()]
 
 
@@ -45,19 +46,24 @@ def inputs_in_words(plan: Plan) -> list[str]:
     ]
 
 
-def gaps_in_words(plan: Plan) -> str:
+def gaps_in_words(plan: Plan, most: int = 12) -> str:
     """The items with missing cells, worst first. Empty if there are none."""
     items = [entry for entry in plan.entries if entry.columns and entry.n_missing]
     items.sort(key=lambda entry: -(entry.n_missing or 0))
-    counts = first_few((f"{entry.n_missing:,} in {entry.name!r}" for entry in items), 12)
+    names = {e.name: e.name for e in items} | {
+        name: title.text
+        for name, title in plan.schema.titles.items()
+        if title.stem and len(name) > 40
+    }
+    counts = first_few((f"{own.n_missing:,} in {names[own.name]!r}" for own in items), most)
     return f"Missing cells: {counts}." if items else ""
 
 
 def short_plan(plan: Plan, covariance: str | None) -> str:
     """What ``train`` prints before it fits."""
     notes = merged(plan.remarks)
-    lines = families_in_words(plan.schema, covariance)
-    lines += [*inputs_in_words(plan), gaps_in_words(plan)]
+    lines = families_in_words(plan.schema, covariance, most=6)
+    lines += [*inputs_in_words(plan), gaps_in_words(plan, most=3)]
     lines += notes[:_MOST_NOTES]
     if len(notes) > _MOST_NOTES:
         lines.append(f"{len(notes) - _MOST_NOTES} more notes are in summary.json and the report.")
@@ -86,11 +92,11 @@ def plan_table(plan: Plan) -> pd.DataFrame:
 def _levels_in_words(entry: Entry) -> str:
     column = entry.columns[0] if entry.columns else entry.read_as
     if len(entry.columns) > 1 and not entry.columns[0].multi_select:  # of a log or a matrix
-        names = first_few((_cut(own.name, 30) for own in entry.columns), 3)
+        names = first_few((cut(own.name, 30) for own in entry.columns), 3)
         return f"{len(entry.columns):,} items: {names}"
     if column and (span := column.span) is not None:
         return f"{span[0]:g} to {span[1]:g}"
-    levels = [_cut(level, 30) for level in entry.levels]
+    levels = [cut(level, 30) for level in entry.levels]
     if len(levels) > 11:
         return f"{', '.join(levels[:3])} ... {levels[-1]} ({len(levels):,} in all)"
     return (" < " if column and column.ordered else ", ").join(levels)
@@ -99,9 +105,9 @@ def _levels_in_words(entry: Entry) -> str:
 def full_plan(plan: Plan) -> str:
     """What ``inspect`` prints: a line for each column, and then the notes."""
     table = plan_table(plan)
-    table["column"] = [_cut(name, 40) for name in table["column"]]
+    table["column"] = [cut(name, 40) for name in table["column"]]
     if "question" in table:  # only the last column may be of any length
-        questions = [f'  "{_cut(text, 70)}"' if text else "" for text in table.pop("question")]
+        questions = [f'  "{cut(text, 70)}"' if text else "" for text in table.pop("question")]
         table["levels"] = [
             (a + b).strip()
             for a, b in zip(table.get("levels", [""] * len(table)), questions, strict=True)
@@ -130,7 +136,7 @@ def full_plan(plan: Plan) -> str:
     )
 
 
-def _cut(text: str, width: int) -> str:
+def cut(text: str, width: int) -> str:
     """Without the middle, for long titles tend to differ at their ends."""
     half = (width - 3) // 2
     return text if len(text) <= width else f"{text[:half]}...{text[-half:]}"

@@ -1,6 +1,7 @@
-"""Everything that is known of a finished run, for the terminal and the page."""
+"""What is known of a finished analysis, for the terminal, the page and the workbook."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import pandas as pd
@@ -10,9 +11,11 @@ from mixzoo.analysis.checks import Checks
 from mixzoo.analysis.explaining.invariance import Invariance
 from mixzoo.analysis.explaining.one_step import coefficients_of
 from mixzoo.analysis.explaining.relations import Relations
+from mixzoo.analysis.naming import named
 from mixzoo.analysis.selection import Sweep
 from mixzoo.data.detect.plan import Plan
 from mixzoo.inference.result import Fit
+from mixzoo.report.descriptions import describe, describe_label
 
 
 class Effects(NamedTuple):
@@ -26,17 +29,10 @@ class Effects(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Run:
-    name: str
-    origin: str
-    plan: Plan
-    label: str | None
+class Results:
+    """What a paper reports, whether it comes from the command or from Python."""
+
     sweep: Sweep
-    checks: Checks
-    residuals: pd.DataFrame | None
-    skipped: list[str]
-    confusions: dict[Fit, Confusion]
-    comparisons: list[Comparison]  # of the first of the chosen fits with each of the others
     relations: Relations | None
     version: str
 
@@ -45,23 +41,22 @@ class Run:
         """The fit that describes the clusters: EM's, if EM ran."""
         return self.sweep.chosen[0]
 
-    @property
-    def warnings(self) -> list[str]:
-        later = self.relations.warnings if self.relations else ()
-        return [*map(str, self.sweep.warnings), *(f"In three steps: {text}" for text in later)]
+    @cached_property
+    def descriptions(self) -> pd.DataFrame:
+        return describe(self.fit)
 
-    @property
+    @cached_property
     def effects(self) -> list[Effects]:
         """Those of the fit's own covariates, and those that were related to it afterwards."""
         found, fit, later = [], self.fit, self.relations
         if fit.model.logit and fit.n_components > 1:
             own, membership = coefficients_of(fit), fit.tables.get("membership")
-            found.append(Effects("one_step", None, own.table, own.tests, membership))
+            membership = None if membership is None else named(membership, fit)
+            tables = named(own.table, fit), named(own.tests, fit)
+            found.append(Effects("one_step", None, *tables, membership))
         if later is not None and len(later.coefficients):
-            tests, how = (
-                later.tests[later.tests["role"] != "outcome"],
-                later.corrections["covariates"],
-            )
+            tests = later.tests[later.tests["role"] != "outcome"]
+            how = later.corrections["covariates"]
             found.append(Effects("three_step", how, later.coefficients, tests, later.membership))
         return found
 
@@ -69,7 +64,31 @@ class Run:
     def invariance(self) -> Invariance | None:
         return Invariance.of(self.fit) if "invariance" in self.fit.tables else None
 
-    def matching(self, fit: Fit) -> list[int]:
-        """A chosen fit's component for each cluster of the report."""
-        own = [one.matching.tolist() for one in self.comparisons if one.fits[1] is fit]
-        return own[0] if own else list(range(fit.n_components))
+
+@dataclass(frozen=True)
+class Run(Results):
+    name: str
+    origin: str
+    plan: Plan
+    label: str | None
+    checks: Checks
+    residuals: pd.DataFrame | None
+    warnings: list[str]
+    skipped: list[str]
+    confusions: dict[Fit, Confusion]
+    comparisons: list[Comparison]  # of the first of the chosen fits with each of the others
+
+    @cached_property
+    def label_findings(self) -> dict[int, str]:
+        return describe_label(self.confusions[self.fit], self.label) if self.label else {}
+
+    def findings(self, k: int) -> list[str]:
+        """What sets a cluster apart. Single pixels would say less than its mean image does."""
+        table = self.descriptions
+        own = table["description"][table["component"] == k]
+        return [] if self.fit.schema.image_shape else list(own)
+
+    def accuracy(self, fit: Fit) -> float | None:
+        """Against the label, if that could be the clusters."""
+        confusion = self.confusions.get(fit)
+        return confusion.accuracy if confusion and confusion.could_be_clusters else None

@@ -1,6 +1,7 @@
 """Results as tables of text, for the terminal and the page alike."""
 
 from collections.abc import Callable
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,10 @@ import pandas as pd
 from mixzoo.analysis.agreement import Comparison
 from mixzoo.analysis.checks import Goodness
 from mixzoo.analysis.criteria import fit_statistics
+from mixzoo.analysis.describing.label import label_summary
 from mixzoo.analysis.selection import Sweep
+from mixzoo.data.errors import counted, first_few
+from mixzoo.data.schema import Schema
 from mixzoo.inference.result import Fit
 from mixzoo.models.membership.base import SHARES
 from mixzoo.report.run import Run
@@ -33,6 +37,7 @@ TITLES = {
 }
 _FORMATS = {
     "n_parameters": ",",
+    "design_effect": ".2f",
     "relative_entropy": ".3f",
     "smallest_cluster": ".1%",
     "bootstrap_p": ".3f",
@@ -43,6 +48,12 @@ def shown(value: Any, spec: str) -> str:
     return "" if pd.isna(value) else format(value, spec)
 
 
+def beside(*parts: Any) -> pd.DataFrame:
+    """Tables or mappings as one table. A cluster may have the name of another heading."""
+    columns = [pd.Series(list(own), name=name) for part in parts for name, own in part.items()]
+    return pd.concat(columns, axis="columns")
+
+
 def estimate(value: float) -> str:
     """Three decimals, or as many digits as a very large or small number needs."""
     size = abs(value)
@@ -50,10 +61,14 @@ def estimate(value: float) -> str:
     return shown(value, spec)
 
 
+def _rounded(value: float) -> str:
+    return shown(value, ",.1f") if abs(value) >= 10 else estimate(value)
+
+
 def selection_table(sweep: Sweep) -> pd.DataFrame:
     table = sweep.table.dropna(axis="columns", how="all")
     text = {
-        title: [shown(value, _FORMATS.get(key, ",.2f")) for value in table[key]]
+        title: [shown(value, _FORMATS.get(key, ",.1f")) for value in table[key]]
         for key, title in TITLES.items()
         if key in table
     }
@@ -100,9 +115,7 @@ def methods_table(run: Run) -> pd.DataFrame:
         "per row": lambda fit: f"{fit.log_likelihood / fit.n_rows:,.4f}",
         "BIC": lambda fit: f"{fit_statistics(fit)['bic']:,.3f}",
         "ELBO": lambda fit: shown(fit.elbo, ",.3f"),
-        "accuracy": lambda fit: shown(
-            (fit in run.confusions and run.confusions[fit].accuracy) or None, ".4f"
-        ),
+        "accuracy": lambda fit: shown(run.accuracy(fit), ".1%"),
         "starts at the best": lambda fit: f"{fit.n_best}/{fit.n_starts}",
         "steps": lambda fit: f"{fit.n_steps:,}",
         "largest R-hat": lambda fit: shown(fit.r_hat, ".3f"),
@@ -117,11 +130,9 @@ def methods_table(run: Run) -> pd.DataFrame:
 
 
 def weights_table(run: Run) -> pd.DataFrame:
-    """Each method's weights, with the components matched to the first method's."""
-    table = {"cluster": [str(k) for k in range(run.fit.n_clusters)]}
+    order = range(run.fit.n_clusters)
+    table = {"cluster": run.fit.cluster_names[: len(order)]}
     for fit in run.sweep.chosen:
-        if (order := run.matching(fit)[: run.fit.n_clusters]) != list(range(len(order))):
-            table[f"{fit.method.upper()}'s number"] = [str(k) for k in order]
         table[f"{fit.method.upper()} weight"] = [f"{fit.weights[k]:.4f}" for k in order]
         if fit.intervals is not None:
             _, lower, upper = fit.intervals[SHARES]
@@ -135,24 +146,22 @@ def parameter_table(fit: Fit, most_rows: int) -> pd.DataFrame:
     table = fit.parameter_table()
     table = table[table.groupby("component").cumcount() < most_rows]
     cells = _with_intervals(table)
-    wide = parameter_names(table[table.component == 0])
-    for k in range(fit.n_clusters):
-        wide[f"cluster {k}"] = cells[k * len(wide) : (k + 1) * len(wide)]
-    return wide
+    lines = parameter_names(table[table.component == 0], fit.schema)
+    by_cluster = zip(
+        fit.cluster_names[: fit.n_clusters], batched(cells, len(lines), strict=True), strict=False
+    )
+    return beside(lines, dict(by_cluster))
 
 
 def side_by_side(run: Run, most_rows: int = 24) -> pd.DataFrame:
     """Each method's estimates of all the parameters or, of many, those that differ most."""
-    tables = {}
-    for fit in run.sweep.chosen:
-        table = fit.parameter_table()
-        places = np.arange(len(table)).reshape(fit.n_components, -1)[run.matching(fit)].ravel()
-        tables[fit.method.upper()] = table.iloc[places].reset_index(drop=True)
+    tables = {fit.method.upper(): fit.parameter_table() for fit in run.sweep.chosen}
     first = next(iter(tables.values()))
     estimates = pd.DataFrame({name: own.estimate for name, own in tables.items()})
     gap = (estimates.max(axis=1) - estimates.min(axis=1)) / first.estimate.abs().clip(lower=1)
     rows = first.index if len(first) <= most_rows else gap.nlargest(most_rows // 2).index
-    names = parameter_names(first.loc[rows]).assign(cluster=first.component[rows].astype(str))
+    clusters = [run.fit.cluster_names[k] for k in first.component[rows]]
+    names = parameter_names(first.loc[rows], run.fit.schema).assign(cluster=clusters)
     return names.assign(**{name: _with_intervals(own.loc[rows]) for name, own in tables.items()})
 
 
@@ -163,11 +172,58 @@ def _with_intervals(table: pd.DataFrame) -> list[str]:
     ]
 
 
-def parameter_names(table: pd.DataFrame) -> pd.DataFrame:
+def parameter_names(table: pd.DataFrame, schema: Schema) -> pd.DataFrame:
     what = table["level"].where(table["level"].notna(), table["parameter"])
     is_of_pair = table["parameter"].str.startswith("covariance")
     what = what.mask(is_of_pair, table["parameter"] + " with " + what)
-    return pd.DataFrame({"column": table["column"].fillna(""), "answer or parameter": what})
+    titles = ["" if pd.isna(name) else schema.titles[name].text for name in table["column"]]
+    return pd.DataFrame({"column": titles, "answer or parameter": what})
+
+
+def choice_in_words(run: Run) -> str:
+    fit, sweep = run.fit, run.sweep
+    words = f"{counted(fit.n_rows, 'row')} in {counted(fit.n_clusters, 'cluster')}"
+    if len(sweep.table) > 1:
+        words += f", the number that {TITLES[sweep.criterion]} selects"
+    spare = f" Stick-breaking could have used {fit.n_components}." * (
+        fit.n_clusters < fit.n_components
+    )
+    return f"{words}.{spare}"
+
+
+def label_in_words(run: Run) -> str:
+    """Accuracy says something only if the label could be the clusters."""
+    confusion = run.confusions[run.fit]
+    label = f"“{run.label}”" + " (by weekday)" * confusion.by_weekday
+    if (accuracy := run.accuracy(run.fit)) is not None:
+        sizes = confusion.counts.sum(axis="columns")
+        return (
+            f"Accuracy against {label} is {accuracy:.1%}; always guessing its commonest value "
+            f"would give {sizes.max() / sizes.sum():.1%}."
+        )
+    if not run.label_findings:
+        return f"There is no clear difference in {label} between the clusters."
+    if confusion.is_amount:
+        means = first_few(map(_rounded, label_summary(confusion)["mean"].dropna()), 8)
+        return f"The mean of {label} differs between the clusters: {means}."
+    return f"The clusters differ in {label}; the report shows how."
+
+
+def label_table(run: Run, most_groups: int = 40) -> pd.DataFrame:
+    confusion, names = run.confusions[run.fit], run.fit.cluster_names[: run.fit.n_clusters]
+    if confusion.is_amount:
+        summary = label_summary(confusion)[: len(names)]
+        return beside({"cluster": names}, summary.map(_rounded))
+    counts = confusion.counts
+    shares = counts / counts.sum()
+    commonest = counts.index.isin(counts.sum(axis="columns").nlargest(most_groups).index)
+    cells = {
+        name: [
+            f"{n:,}\n{shown(share, '.0%')}" for n, share in zip(counts[k], shares[k], strict=True)
+        ]
+        for k, name in enumerate(names)
+    }
+    return beside({run.label: counts.index}, cells)[commonest]
 
 
 def agreement_in_words(comparison: Comparison) -> str:

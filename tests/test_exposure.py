@@ -14,7 +14,7 @@ from scipy.special import expit, logsumexp
 from test_pyro import density
 
 from mixzoo import DataWarning, FitWarning, InputError, Mixture, inspect, load, pyro_pair, select
-from mixzoo.analysis.histogram import histogram
+from mixzoo.analysis.describing.histogram import histogram
 from mixzoo.cli import main
 from mixzoo.models import Family
 

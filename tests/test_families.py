@@ -21,7 +21,7 @@ from scipy import stats
 from scipy.special import softmax
 
 from mixzoo import FitWarning, InputError
-from mixzoo.analysis.histogram import histogram
+from mixzoo.analysis.describing.histogram import histogram
 from mixzoo.models import FAMILIES
 from mixzoo.models.catalogue import COVARIANCES
 

@@ -15,7 +15,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
 from mixzoo import FitWarning, InputError, Mixture, load, report
-from mixzoo.analysis.scatter import scatter
+from mixzoo.analysis.describing.scatter import scatter
 from mixzoo.models.matrices import CovarianceTransform, InverseWishart
 
 SCALE = np.array([[2.0, 0.6, -0.3], [0.6, 1.0, 0.2], [-0.3, 0.2, 0.5]])

@@ -15,7 +15,7 @@ from playwright.sync_api import sync_playwright
 from scipy import stats
 
 from mixzoo import InputError, Mixture, load, report
-from mixzoo.report.style import cluster_colours
+from mixzoo.report.figures.style import cluster_colours
 
 ROOT = Path(__file__).resolve().parents[1]
 NAMES = {
@@ -96,7 +96,7 @@ def test_the_notebook_summary_escapes_names():
 def test_importing_and_drawing_change_no_matplotlib_setting():
     script = (
         "import matplotlib; before = dict(dict.items(matplotlib.rcParams))\n"
-        "from mixzoo.report import page, style\n"
+        "from mixzoo.report import page; from mixzoo.report.figures import style\n"
         "ax = style.OwnFigure().subplots(); ax.set_title('猫'); style.finish(ax)\n"
         "assert before == dict(dict.items(matplotlib.rcParams))"
     )

@@ -21,6 +21,7 @@ from mixzoo.analysis.explaining.classification import Classification, Errors
 from mixzoo.analysis.explaining.coefficients import COLUMNS, Coefficients
 from mixzoo.analysis.explaining.likeliest import LogitCoefficients, NormalMeans
 from mixzoo.analysis.explaining.third_step import Variable
+from mixzoo.analysis.naming import named
 from mixzoo.analysis.uncertainty import wald
 from mixzoo.analysis.uncertainty.sandwich import design_covariances, where_measured
 from mixzoo.analysis.uncertainty.wald import Array
@@ -92,12 +93,14 @@ def relate_fit(
                 parts.append(outcomes.table(own, covariance, df, design.effect_of_weights))
                 tests += outcomes.tests(own, covariance, df)
                 warnings += outcomes.doubts(own)
-    errors = pd.DataFrame(overall.table.numpy())
+    clusters = fit.clusters(np.arange(len(overall.table)))
+    errors = pd.DataFrame(overall.table.numpy(), clusters, clusters)
+    means = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=outcomes.COLUMNS)
     return Relations(
-        coefficients,
-        pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=outcomes.COLUMNS),
-        pd.DataFrame(tests, columns=wald.TEST_COLUMNS),
-        membership,
+        named(coefficients, fit),
+        named(means, fit),
+        named(pd.DataFrame(tests, columns=wald.TEST_COLUMNS), fit),
+        named(membership, fit),
         errors.rename_axis(index="member of", columns="assigned to"),
         corrections,
         tuple(warnings),

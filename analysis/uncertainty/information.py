@@ -7,6 +7,7 @@ A shared parameter has a place in every component, and those are tied together a
 """
 
 import math
+from collections.abc import Callable
 from itertools import product
 from typing import NamedTuple
 
@@ -44,6 +45,7 @@ class _Derivatives(NamedTuple):
 class Spread(NamedTuple):
     sds: Parameters  # of the shares and of each family's parameters
     of_membership: Tensor  # the covariance [K * C, K * C]
+    of_families: list[Tensor]  # each block's covariances [K, D, W, W]
 
 
 class Information:
@@ -178,22 +180,37 @@ class Information:
     def _spread(self, covariance: Tensor, of_shares: Tensor) -> Spread:
         """By the delta method."""
         k = torch.arange(len(covariance), device=covariance.device)[:, None, None, None]
-        variances = {SHARES: of_shares}
-        for family, own, at in zip(self.model.families, self._of_cells, self._places, strict=True):
-            block = covariance[k, at[..., None], k, at[:, None]]  # [K, D, W, W]
-            of_family = {}
-            for name, slope in own.parameters.items():
-                n_numbers = math.prod(slope.shape[1:]) // block.shape[:2].numel()
-                by_copy = slope.reshape(len(slope), *block.shape[:2], n_numbers)
-                variance = (torch.einsum("wkdp,kdwv->vkdp", by_copy, block) * by_copy).sum(0)
-                of_family[name] = variance.reshape(slope.shape[1:])
-            variances |= family.qualified(family.tied(of_family, 0))
-        sds = {name: variance.clamp(min=0).sqrt() for name, variance in variances.items()}
-        return Spread(sds, self._of_membership(covariance))
+        blocks = [covariance[k, at[..., None], k, at[:, None]] for at in self._places]
+        sds = {SHARES: of_shares.clamp(min=0).sqrt()}
+        for family, own, block in zip(self.model.families, self._of_cells, blocks, strict=True):
+            of_family = {name: _sd(slope, block) for name, slope in own.parameters.items()}
+            sds |= family.qualified(family.tied(of_family, 0))
+        return Spread(sds, self._of_membership(covariance), blocks)
+
+    def derived(
+        self, function: Callable[[Parameters], Tensor], index: int, spread: Spread
+    ) -> tuple[Tensor, Tensor]:
+        """The value at the mode and the SD [K, D, ...] of a function of one block's parameters."""
+        slopes, mode = self._of_cells[index].parameters, self.model.families[index].own(self.mode)
+        # Each of the W directions gets its own copy of the components.
+        copies = {n: mode[n].expand_as(x).flatten(end_dim=1).clone() for n, x in slopes.items()}
+        value = function({name: own.requires_grad_() for name, own in copies.items()})
+        slope = newton.along(value, [(copies[n], x.flatten(end_dim=1)) for n, x in slopes.items()])
+        size = self.model.n_components
+        sd = _sd(torch.unflatten(slope, 0, (-1, size)), spread.of_families[index])
+        return value[:size].detach(), sd
 
     def _of_membership(self, covariance: Tensor) -> Tensor:
         size = len(covariance) * self._first
         return covariance[:, : self._first, :, : self._first].reshape(size, size).clone()
+
+
+def _sd(slope: Tensor, covariance: Tensor) -> Tensor:
+    """[K, ...], from the slopes [W, K, ...] by numbers that have this covariance [K, D, W, W]."""
+    n_numbers = math.prod(slope.shape[1:]) // covariance.shape[:2].numel()
+    by_copy = slope.reshape(len(slope), *covariance.shape[:2], n_numbers)
+    variance = (torch.einsum("wkdp,kdwv->vkdp", by_copy, covariance) * by_copy).sum(0)
+    return variance.reshape(slope.shape[1:]).clamp(min=0).sqrt()
 
 
 def _derivatives(

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from mixzoo.analysis import thresholds
+from mixzoo.analysis.describing.profile import PROFILE, interval_of_profile
 from mixzoo.analysis.health import FitWarning
 from mixzoo.analysis.uncertainty.normal_intervals import (
     information_of,
@@ -75,7 +76,7 @@ def with_intervals(fit: Fit, monitor: Monitor | None = None, sampled: Fit | None
     chains, mixing = sample(model, data, scorer.parameters, n_chains, goal, 0, monitor or Monitor())
     draws, ess = model.space.unflatten(chains.draws.cpu()), float(mixing.ess.min())
     doubts = [FitWarning(_UNMIXED.format(ess))] if ess < thresholds.FEWEST_EFFECTIVE_DRAWS else []
-    intervals = intervals_from(fit.model, draws, fit.parameters)
+    intervals = _from_draws(fit, draws)
     if fit.method == "svi" and _share_outside(fit, intervals) > thresholds.MOST_OUTSIDE:
         doubts.append(FitWarning(_ELSEWHERE))
     fit.cache["draws"] = draws
@@ -100,13 +101,18 @@ _UNMIXED = (
 )
 
 
+def _from_draws(fit: Fit, draws: Parameters) -> Parameters:
+    intervals = intervals_from(fit.model, draws, fit.parameters)
+    return {**intervals, PROFILE: interval_of_profile(fit, draws)}
+
+
 def _from_draws_of(sampled: Fit, fit: Fit, scorer: Scorer, data: Dataset) -> Parameters | None:
     """None if the two fits are at different optima, which the chains may not have bridged."""
     if (draws := sampled.draws or sampled.cache.get("draws")) is None:
         return None
     pooled = {name: own.flatten(end_dim=1) for name, own in draws.items()}
     draws = stacked(Relabeller(scorer.model, data, scorer.parameters)(pooled))
-    intervals = intervals_from(fit.model, draws, fit.parameters)
+    intervals = _from_draws(fit, draws)
     return intervals if _share_outside(fit, intervals) <= thresholds.MOST_OUTSIDE else None
 
 

@@ -10,6 +10,8 @@ The mode is reached from the fit itself, so components never swap labels.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +20,9 @@ from torch import Tensor
 from torch.distributions import Distribution, Gamma, constraints
 
 from mixzoo.analysis import thresholds
-from mixzoo.analysis.uncertainty.information import Information
+from mixzoo.analysis.describing import profile
+from mixzoo.analysis.describing.profile import PROFILE
+from mixzoo.analysis.uncertainty.information import Information, Spread
 from mixzoo.analysis.uncertainty.wald import critical_value
 from mixzoo.data.errors import InputError
 from mixzoo.data.patterns import Patterns
@@ -80,7 +84,8 @@ def normal_intervals(fit: Fit, information: Information) -> tuple[Parameters, bo
         priors |= {family.prefix + name: own for name, own in family.priors.items()}
         ends |= {family.prefix + n: limits(own) for n, own in family.prior_supports.items()}
     estimate, intervals = fit.parameters, {}
-    sds, of_model = information.spread().sds, information.spread_of_model().sds
+    spread = information.spread()
+    sds, of_model = spread.sds, information.spread_of_model().sds
     tail = float(ndtr(-critical_value(fit.design_df)))
     for name, (low, high) in ends.items():
         mode, sd, least = (own[name].cpu() for own in (information.mode, sds, of_model))
@@ -91,10 +96,29 @@ def normal_intervals(fit: Fit, information: Information) -> tuple[Parameters, bo
         if name in fit.model.space.covariances:  # whose variances are positive
             variances = diagonal(estimate[name]), diagonal(mode), diagonal(sd)
             diagonal(intervals[name]).copy_(_interval(*variances, (0, math.inf), None, tail))
+    intervals[PROFILE] = _of_profile(fit, information, spread, tail)
     # EM can go where the prior can't, and the posterior then says nothing about its estimates.
     if any(((estimate[n] < low) | (estimate[n] > high)).any() for n, (low, high) in ends.items()):
         return {name: torch.full_like(own, math.nan) for name, own in intervals.items()}, False
     return intervals, information.power >= thresholds.EM_PRIOR_POWERS[0]
+
+
+def _of_profile(fit: Fit, information: Information, spread: Spread, tail: float) -> Tensor:
+    """[3, K, P], by the delta method."""
+    blocks = zip(information.model.families, fit.schema.groups, strict=True)
+    with isolated(device=information.model.device):
+        found = [
+            information.derived(partial(profile.candidates, family, group), index, spread)
+            for index, (family, group) in enumerate(blocks)
+        ]
+    mode, sd = (profile.at_points(fit.schema, own).cpu() for own in zip(*found, strict=True))
+    estimate, by_bounds = profile.profile_at(fit, fit.parameters), dict[Any, list[int]]()
+    for place, point in enumerate(profile.points_of(fit.schema.stored_columns)):
+        by_bounds.setdefault((point.low, point.high), []).append(place)
+    intervals = estimate.new_empty(3, *estimate.shape)
+    for bounds, at in by_bounds.items():
+        intervals[..., at] = _interval(estimate[:, at], mode[:, at], sd[:, at], bounds, None, tail)
+    return intervals
 
 
 @dataclass

@@ -3,9 +3,11 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
+from itertools import takewhile
 
 from mixzoo.data import spelling
+from mixzoo.data.table import Column
 
 # Each ladder rises. Words between two commas stand on one rung.
 _LADDERS = (
@@ -52,6 +54,8 @@ _DAYS = {"day": 1, "week": 7, "fortnight": 14, "month": 30, "year": 365}
 _PERIOD = re.compile(rf"\b(a|per|every|each|most|every few) (?P<unit>{'|'.join(_DAYS)})s?\b")
 _TIMES = {"once": 1, "twice": 2, "a couple": 2, "a few": 3, "several": 4, "many": 6}
 
+_SHORTEST_SCALE, _LONGEST_NUMBERED_SCALE = 3, 11
+
 Ranker = Callable[[str], float | None]
 
 
@@ -70,6 +74,26 @@ def scale_order(keys: Sequence[str]) -> list[str] | None:
         if len(set(ranks.values())) >= 2:
             return sorted(ranks, key=ranks.__getitem__) + [key for key in keys if key not in ranks]
     return None
+
+
+def scale_scores(column: Column) -> list[float]:
+    """What each of a rating scale's first answers counts as: its number, or its place from 1.
+
+    "Don't know" and its kin have no score, and neither has any answer of another kind of item.
+    """
+    if len(column.levels) < _SHORTEST_SCALE:
+        return []
+    answers = list(takewhile(lambda text: not _is_off_scale(text), column.levels))
+    if len(answers) < _SHORTEST_SCALE:
+        return []
+    if len(answers) <= _LONGEST_NUMBERED_SCALE and all(map(spelling.is_number, answers)):
+        return list(map(spelling.as_number, answers))
+    return [1.0 + place for place in range(len(answers))] if column.ordered else []
+
+
+@lru_cache(maxsize=4096)
+def _is_off_scale(answer: str) -> bool:
+    return spelling.fits(_OFF_SCALE, spelling.level_key(answer))
 
 
 def place_among_numbers(key: str) -> float | None:

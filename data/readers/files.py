@@ -136,7 +136,10 @@ def is_scored_table(path: Path) -> bool:
     with path.open("rb") as file:
         header = file.readline(1 << 16)
     return (
-        re.fullmatch(rb'(("[^"]*")*[^,"]*,){1,4}cluster(,probability_\d+)+\n', header) is not None
+        re.fullmatch(
+            rb'(("[^"]*")*[^,"]*,){1,4}cluster(,cluster_name)?(,probability_\d+)+\n', header
+        )
+        is not None
     )
 
 

@@ -89,16 +89,18 @@ def fit_mcmc(
 
 
 def intervals_from(model: MixtureModel, draws: Parameters, estimate: Parameters) -> Parameters:
-    """Each parameter's SD and central 95% interval [3, ...], which is made to hold the estimate."""
+    """Each parameter's SD and central 95% interval [3, ...]."""
     draws, estimate = ({**own, SHARES: model.shares(own)} for own in (draws, estimate))
-    intervals = {}
-    for name, own in draws.items():
-        pooled = own.flatten(end_dim=1).cpu().numpy()
-        lower, upper = (own.new_tensor(end) for end in np.quantile(pooled, [0.025, 0.975], axis=0))
-        ends = lower.minimum(estimate[name]), upper.maximum(estimate[name])
-        # A component that is empty at times has tails so heavy that an SD would say nothing.
-        intervals[name] = torch.stack([own.std((0, 1)).minimum(upper - lower), *ends])
-    return intervals
+    return {name: central_interval(own, estimate[name]) for name, own in draws.items()}
+
+
+def central_interval(draws: Tensor, estimate: Tensor) -> Tensor:
+    """[3, ...], from draws [chains, draws, ...]. The interval is made to hold the estimate."""
+    pooled = draws.flatten(end_dim=1).cpu().numpy()
+    lower, upper = (draws.new_tensor(end) for end in np.quantile(pooled, [0.025, 0.975], axis=0))
+    ends = lower.minimum(estimate), upper.maximum(estimate)
+    # A component that is empty at times has tails so heavy that an SD would say nothing.
+    return torch.stack([draws.std((0, 1)).minimum(upper - lower), *ends])
 
 
 def _records(log_likelihoods: Tensor) -> dict[str, Tensor]:

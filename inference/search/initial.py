@@ -23,12 +23,16 @@ def given_for(
     if not init:
         return None
     for entry in init:
-        value: Any = entry
-        while isinstance(value, Mapping) and value:
-            value = next(iter(value.values()))
-        if hasattr(value, "__len__") and len(value) == n_components:
+        if _most_components(entry) == n_components:
             return entry
     raise InputError(f"init has no values for {n_components} components; give one for each")
+
+
+def _most_components(values: Any) -> int:
+    """A parameter that all components share has only one value."""
+    if isinstance(values, Mapping):
+        return max(map(_most_components, values.values()), default=0)
+    return len(values) if hasattr(values, "__len__") else 0
 
 
 def with_given(

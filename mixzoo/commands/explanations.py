@@ -9,6 +9,7 @@ import pandas as pd
 from mixzoo.analysis.explaining.invariance import with_invariance
 from mixzoo.analysis.explaining.one_step import coefficients_of, with_covariance
 from mixzoo.analysis.explaining.relations import Relations, relate_fit
+from mixzoo.analysis.naming import named
 from mixzoo.analysis.selection import Sweep
 from mixzoo.config import Config
 from mixzoo.data.detect.plan import Related
@@ -46,16 +47,18 @@ def explained(
 
 
 def write_explanations(folder: Path, sweep: Sweep, relations: Relations | None) -> None:
-    fits = {fit.method: fit for fit in sweep.chosen}
+    fits, first = {fit.method: fit for fit in sweep.chosen}, sweep.chosen[0]
     one_step = {name: coefficients_of(fit) for name, fit in fits.items() if fit.model.logit}
     by_method: dict[str, dict[str, pd.DataFrame]] = {
-        "coefficients": {name: own.table for name, own in one_step.items()},
-        "wald_tests": {name: own.tests for name, own in one_step.items()},
+        "coefficients": {name: named(own.table, first) for name, own in one_step.items()},
+        "wald_tests": {name: named(own.tests, first) for name, own in one_step.items()},
         "group_weights": {
-            n: f.tables["group_weights"] for n, f in fits.items() if "group_weights" in f.tables
+            n: named(f.tables["group_weights"], first)
+            for n, f in fits.items()
+            if "group_weights" in f.tables
         },
     }
-    tables = {name: sweep.chosen[0].tables.get(name) for name in ("invariance", "item_differences")}
+    tables = {name: first.tables.get(name) for name in ("invariance", "item_differences")}
     if relations is not None:
         by_method["coefficients"][_THREE_STEP] = relations.coefficients
         by_method["wald_tests"][_THREE_STEP] = relations.tests

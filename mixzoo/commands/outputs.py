@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from mixzoo import __version__, saved
 from mixzoo.analysis.checks import UNDER_A_DESIGN, Checks
 from mixzoo.analysis.criteria import fit_statistics
 from mixzoo.analysis.health import unused_prior
+from mixzoo.analysis.naming import named, with_names
 from mixzoo.analysis.selection import Sweep
 from mixzoo.analysis.uncertainty import intervals
 from mixzoo.commands import run_folder
@@ -21,11 +22,11 @@ from mixzoo.config import Config, config_yaml
 from mixzoo.data.detect.plan import Plan
 from mixzoo.data.errors import InputError
 from mixzoo.data.source import Source
-from mixzoo.estimator import OWN_DATA_KEYS, Mixture
 from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.result import Fit
 from mixzoo.inference.settings import Settings
 from mixzoo.report.csv_files import append_csv
+from mixzoo.report.methods import methods_text
 from mixzoo.report.run import Run
 
 
@@ -38,22 +39,9 @@ def write_outputs(
     sweep: Sweep,
     facts: dict[str, Any],
 ) -> Run:
-    wanted, skipped, residuals = config.output.intervals, [], None
-    on_request = "were not computed{}; add --set output.intervals=true."
-    reason = on_request.format(", for this model is large" if wanted else "")
-    try:
-        if wanted is True or (wanted and intervals.is_routine(sweep.chosen[0])):
-            monitor = Monitor(config.inference.progress)
-            sweep = sweep.with_chosen(intervals.all_with_intervals(sweep.chosen, monitor))
-        elif lacking := [fit.method.upper() for fit in sweep.chosen if fit.intervals is None]:
-            whose = f" for {' and '.join(lacking)}" * (len(lacking) < len(sweep.chosen))
-            skipped.append(f"Intervals{whose} {reason}")
-        if wanted is True or (wanted and Checks(sweep.chosen[0]).residuals_are_routine):
-            residuals = Checks(sweep.chosen[0]).bivariate_residuals
-        elif sum(bool(column.levels) for column in plan.schema.columns) > 1:
-            skipped.append(f"Bivariate residuals {reason}")
-    except InputError as limit:
-        skipped.append(f"Not computed: {limit}.")
+    """``facts`` go into the summary as they are. Their ``warnings``, if any, are the run's."""
+    skipped: list[str] = []
+    sweep, residuals = _with_intervals(_named(sweep, config, skipped), config, skipped)
     sweep, relations = explained(sweep, config, source, plan.related, skipped)
     chosen = sweep.chosen
     if chosen[0].design_df is not None:
@@ -62,10 +50,9 @@ def write_outputs(
     tallies = write_assignments(folder / "assignments.csv", source, chosen, sweep.fits)
 
     by_method = pd.concat({fit.method: fit.parameter_table() for fit in chosen}, names=["method"])
-    append_csv(folder / "parameters.csv", by_method.reset_index("method"))
+    append_csv(folder / "parameters.csv", named(by_method.reset_index("method"), chosen[0]))
     for fit in chosen:
-        settings = _estimator(config, fit).settings_to_save()
-        saved.write_model(folder / f"{fit.method}{saved.SUFFIX}", fit, settings)
+        saved.write_model(folder / f"{fit.method}{saved.SUFFIX}", fit, _settings(config, fit))
     append_csv(folder / "selection.csv", sweep.table.reset_index())
     if (shapes := chosen[0].tables.get("shapes")) is not None:
         append_csv(folder / "compared_shapes.csv", shapes)
@@ -74,7 +61,8 @@ def write_outputs(
         append_csv(folder / "residuals.csv", residuals)
     (folder / "config.yaml").write_text(config_yaml(config), encoding="utf-8")
 
-    data = config.data
+    data, later = config.data, relations.warnings if relations else ()
+    warnings = [*map(str, sweep.warnings), *(f"In three steps: {text}" for text in later)]
     run = Run(
         name=name,
         origin=data.path.name if data.path else f"the bundled data set {data.dataset}",
@@ -83,41 +71,80 @@ def write_outputs(
         sweep=sweep,
         checks=Checks(chosen[0]),
         residuals=residuals,
+        warnings=facts.get("warnings", warnings),
         skipped=skipped,
         confusions=tallies.confusions,
         comparisons=tallies.comparisons,
         relations=relations,
         version=__version__,
     )
+    answers = [" | ".join(own) for own in run.descriptions["answers"]]
+    append_csv(folder / "descriptions.csv", run.descriptions.assign(answers=answers))
     if config.output.report:
         from mixzoo.report.page import write_report
+        from mixzoo.report.workbook import write_workbook
 
         write_report(folder, run)
-    summary = _summary(run, facts) | run_folder.manifest(folder)
+        write_workbook(folder / "results.xlsx", run)
+        (folder / "methods.txt").write_text(methods_text(run) + "\n", encoding="utf-8")
+    summary = _summary(run) | facts | run_folder.manifest(folder)
     text = json.dumps(summary, indent=2, ensure_ascii=False, allow_nan=False)
     (folder / "summary.json").write_text(text + "\n", encoding="utf-8")
     return run
 
 
-def _estimator(config: Config, fit: Fit) -> Mixture:
-    """The estimator that stands for a config."""
+def _named(sweep: Sweep, config: Config, skipped: list[str]) -> Sweep:
+    """Names for another K than was selected must not cost the fit."""
+    try:
+        first = with_names(sweep.chosen[0], config.output.names)
+    except InputError as mismatch:
+        skipped.append(f"output.names were not used: {mismatch}. mixzoo rename sets others.")
+        return sweep
+    return sweep.with_chosen([replace(fit, names=first.names) for fit in sweep.chosen])
+
+
+def _with_intervals(
+    sweep: Sweep, config: Config, skipped: list[str]
+) -> tuple[Sweep, pd.DataFrame | None]:
+    """And the bivariate residuals."""
+    wanted, first, left, residuals = config.output.intervals, sweep.chosen[0], [], None
+    try:
+        if wanted is True or (wanted and intervals.is_routine(first)):
+            monitor = Monitor(config.inference.progress)
+            sweep = sweep.with_chosen(intervals.all_with_intervals(sweep.chosen, monitor))
+        elif lacking := [fit.method.upper() for fit in sweep.chosen if fit.intervals is None]:
+            whose = f" for {' and '.join(lacking)}" * (len(lacking) < len(sweep.chosen))
+            left.append(f"intervals{whose}")
+        if wanted is True or (wanted and Checks(first).residuals_are_routine):
+            residuals = Checks(first).bivariate_residuals
+        elif sum(bool(column.levels) for column in first.schema.columns) > 1:
+            left.append("bivariate residuals")
+    except InputError as limit:
+        skipped.append(f"Not computed: {limit}.")
+    if left:
+        what, why = " and ".join(left), " for so large a model" * bool(wanted)
+        skipped.append(
+            f"{what[0].upper()}{what[1:]} were not computed{why}; add --set output.intervals=true."
+        )
+    return sweep, residuals
+
+
+def _settings(config: Config, fit: Fit) -> dict[str, Any]:
+    """The arguments of the estimator that stands for a config."""
     data = config.data.model_dump(mode="json", exclude_defaults=True)
-    own = {key: data.pop(key) for key in OWN_DATA_KEYS if key in data}
-    return Mixture(
-        config.model.family,
-        fit.n_components,
-        method=fit.method,
-        covariance=config.model.covariance,
-        membership=config.model.membership,
-        random_state=config.inference.seed,
-        prior=config.model.prior or None,
-        data_options=data,
-        **own,
+    return {
+        **{key: data.pop(key) for key in saved.OWN_DATA_KEYS if key in data},
+        **config.model.model_dump(include={"family", "covariance", "membership"}),
         **config.inference.model_dump(include=set(Settings.model_fields) - {"seed"}),
-    )
+        "n_components": fit.n_components,
+        "method": fit.method,
+        "random_state": config.inference.seed,
+        "prior": config.model.prior or None,
+        "data_options": data,
+    }
 
 
-def _summary(run: Run, facts: dict[str, Any]) -> dict[str, Any]:
+def _summary(run: Run) -> dict[str, Any]:
     fits = []
     for fit in run.sweep.fits:
         entry = fit_statistics(fit) | {
@@ -140,9 +167,10 @@ def _summary(run: Run, facts: dict[str, Any]) -> dict[str, Any]:
         fits.append(entry)
     summary = {
         "version": run.version,
+        "name": run.name,
         "n_rows": run.fit.n_rows,
-        **facts,
         "selected_n_components": run.sweep.selected,
+        "names": run.fit.cluster_names if run.fit.names else None,
         "criterion": run.sweep.criterion,
         "families": {column.name: column.family for column in run.fit.schema.columns},
         "covariance": run.fit.model.covariance,

@@ -50,7 +50,7 @@ def predict(
     with staged(out) as draft:
         for sheet, table in source.encoded(fit.schema):
             keys = row_keys(source, sheet)
-            append_csv(draft, assignment_columns(keys, {"": scorer.assigned(table)}))
+            append_csv(draft, assignment_columns(keys, {"": scorer.assigned(table)}, fit))
             n_rows += len(sheet)
     print(f"Scored {counted(n_rows, 'row')} with the {fit.method.upper()} model. They are in {out}")
 
@@ -74,6 +74,8 @@ def _holds_scores(keys: set[str], path: Path) -> bool:
 def _is_untouched(table: pd.DataFrame, keys: set[str]) -> bool:
     place = list(table).index("cluster")
     names = {fold(name).removeprefix("'").removesuffix("_input") for name in table.columns[:place]}
-    probabilities = table.iloc[:, place + 1 :].to_numpy(float)
+    probabilities = table.iloc[:, place + 1 + ("cluster_name" in table) :].to_numpy(float)
+    if "cluster_name" in table and table.groupby("cluster")["cluster_name"].nunique().max() > 1:
+        return False
     chosen = probabilities[np.arange(len(table)), table["cluster"].to_numpy()]
     return names <= keys and bool((chosen >= probabilities.max(axis=1)).all())

@@ -28,6 +28,7 @@ RESULTS = (
     "report.html",
     "assignments.csv",
     "parameters.csv",
+    "descriptions.csv",
     "selection.csv",
     "compared_shapes.csv",
     "residuals.csv",
@@ -43,13 +44,14 @@ _EXPLANATIONS = {
     "outcomes.csv": ("outcomes",),
     **dict.fromkeys(("group_weights.csv", "invariance.csv", "item_differences.csv"), ("group",)),
 }
+_FOR_A_PAPER = ("results.xlsx", "methods.txt")  # which come with the report
 _FIGURE = r"figures/\w+\.(png|gif)"
 
 
 def results_of(config: Config) -> list[str]:
     """The files that a run may write, but for its figures."""
     wanted = (n for n, keys in _EXPLANATIONS.items() if any(getattr(config.data, k) for k in keys))
-    return [*RESULTS, *wanted]
+    return [*RESULTS, *wanted, *_FOR_A_PAPER * config.output.report]
 
 
 def checkpoint_of(folder: Path) -> Path:
@@ -112,7 +114,7 @@ def _earlier_results(folder: Path) -> set[str]:
     return {SUMMARY} | {
         name
         for name in summary["files"]
-        if (name in (*RESULTS, *_EXPLANATIONS) or re.fullmatch(_FIGURE, name))
+        if (name in (*RESULTS, *_EXPLANATIONS, *_FOR_A_PAPER) or re.fullmatch(_FIGURE, name))
         and (folder / name).is_file()
         and unchanged(name)
     }

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -53,11 +54,13 @@ def check_keys(source: Source) -> None:
                 )
 
 
-def assignment_columns(keys: pd.DataFrame, assigned: dict[str, Assigned]) -> pd.DataFrame:
-    """``assigned`` is keyed by the prefix of each fit's columns."""
-    columns = {}
+def assignment_columns(keys: pd.DataFrame, assigned: dict[str, Assigned], fit: Fit) -> pd.DataFrame:
+    """``assigned`` is keyed by the prefix of each fit's columns. All have the names of ``fit``."""
+    columns: dict[str, Any] = {}
     for prefix, (clusters, probabilities) in assigned.items():
         columns[f"{prefix}cluster"] = clusters
+        if fit.names:
+            columns[f"{prefix}cluster_name"] = pd.array(fit.cluster_names, "string").take(clusters)
         columns |= {f"{prefix}probability_{k}": p for k, p in enumerate(probabilities.T.round(9))}
     clashes = {name: f"{name}_input" for name in keys.columns if name in columns}
     return keys.rename(columns=clashes).assign(**columns)
@@ -75,7 +78,7 @@ def write_assignments(
     """Write the clusters of the ``chosen`` fits. The others are only scored against the label."""
     label = source.options.label
     scorers = {fit: Scorer(fit) for fit in [*chosen, *(others if label else ())]}
-    confusions = {fit: Confusion(fit.n_components) for fit in scorers if label}
+    confusions = {fit: Confusion(fit) for fit in scorers if label}
     comparisons = []
     if len(chosen) > 1:
         sample = chosen[0].training_data().sample(MATCHING_ROWS)
@@ -84,7 +87,7 @@ def write_assignments(
         keys = row_keys(source, sheet)
         assigned = {fit: scorer.assigned(table) for fit, scorer in scorers.items()}
         named = {f"{fit.method}_": assigned[fit] for fit in chosen}
-        append_csv(path, assignment_columns(keys, named))
+        append_csv(path, assignment_columns(keys, named, chosen[0]))
         if label is not None:
             groups = label_groups(sheet, label, source.options.day_first)
             for fit, confusion in confusions.items():

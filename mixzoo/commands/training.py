@@ -4,12 +4,15 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from mixzoo.analysis.naming import tidy_names
 from mixzoo.analysis.selection import sweep
 from mixzoo.commands import run_folder
 from mixzoo.commands.outputs import write_outputs
 from mixzoo.commands.scoring import check_keys
 from mixzoo.config import Config, config_yaml
+from mixzoo.data.errors import InputError, counted, first_few
 from mixzoo.data.scratch import StagedFolder
 from mixzoo.data.source import Source
 from mixzoo.inference.execution.checkpoint import Checkpoint, is_checkpoint, read_states
@@ -36,6 +39,7 @@ def train(
     catalogue = with_own(families)
     inference, sizes = config.inference, config.model.n_components
     choose_device(inference.device)
+    _check_names(config)
     with join_workers(inference.device) as workers:
         leading = workers.rank == 0
         folder = run_folder.choose_folder(out, name, overwrite, resume) if leading else Path()
@@ -77,7 +81,11 @@ def train(
                 checkpoint.write()
                 print("\nThe same command with --resume goes on from here.", file=sys.stderr)
             raise
-        facts = {"device": str(data.feature_map.device), "rows_per_worker": data.rows_per_worker()}
+        facts: dict[str, Any] = {
+            "device": str(data.feature_map.device),
+            "rows_per_worker": data.rows_per_worker(),
+        }
+        facts["data_sha256"] = identity["the data"]
     if path is None:
         return
     if path.exists():  # a long run: its last steps are worth keeping too
@@ -89,7 +97,13 @@ def train(
         folder = run_folder.place_results(staged, folder, overwrite, inputs)
     if is_checkpoint(path):
         path.unlink()
-    print(terminal.describe_run(run))
-    print(
-        f"\nResults are in {folder}" + (f"; open {folder / 'report.html'}" * config.output.report)
-    )
+    print(terminal.describe_run(run, folder, config.output.report))
+
+
+def _check_names(config: Config) -> None:
+    n_names, sizes = len(tidy_names(config.output.names)), config.model.n_components
+    if n_names and sizes != "auto":
+        has_spare = config.model.membership == "stick_breaking" and n_names < max(sizes)
+        if n_names not in sizes and not has_spare:
+            asked = first_few(map(str, sizes), 8)
+            raise InputError(f"output.names has {counted(n_names, 'name')}, and K is {asked}")

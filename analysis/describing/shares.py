@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import rel_entr
 
-from mixzoo.analysis.marginals import cluster_means
+from mixzoo.analysis.describing.marginals import cluster_means
 from mixzoo.data.errors import InputError
 from mixzoo.inference.result import Fit
 

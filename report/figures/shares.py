@@ -5,19 +5,21 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from mixzoo.analysis.shares import count_shares, leading_columns
+from mixzoo.analysis.describing.shares import count_shares, leading_columns
 from mixzoo.data.errors import InputError, suggestion
 from mixzoo.inference.result import Fit
-from mixzoo.report.style import (
+from mixzoo.report.descriptions import title_of
+from mixzoo.report.figures.style import (
     FAINT,
     WIDTH,
     Fitted,
     as_typed,
     canvas,
     cluster_colours,
-    cluster_name,
     finish,
     fit_of,
+    left_out,
+    name_columns,
 )
 
 MOST_LINES, MOST_CLUSTERS, _MOST_OF_EACH = 60, 30, 8
@@ -63,14 +65,10 @@ def plot_shares(
                 in_layout=False,
             )
     ax.vlines(range(size), -0.5, len(names) - 0.5, color=FAINT, lw=0.6, zorder=0)
-    titles = [
-        f"{k}\n{fit.weights[k]:.0%}" if is_narrow else cluster_name(fit, k, "\n")
-        for k in range(size)
-    ]
-    ax.set_xticks(np.arange(size) + _SPAN / 2, titles, fontsize=8 if is_narrow else 9)
-    ax.set_yticks(lines, [as_typed(name, 36) for name in names], fontsize=9)
-    ax.tick_params(length=0, labeltop=True, labelbottom=False)
+    name_columns(ax, fit, size, _SPAN)
+    ax.set_yticks(lines, [as_typed(title_of(fit.schema, name), 36) for name in names], fontsize=9)
     ax.set(xlim=(-0.02, size), ylim=(len(names) - 0.5, -0.5))
     scale = f"; the longest bar is {values.max():.1%}" * is_narrow
-    ax.set_xlabel(f"share of the cluster's counts{scale}", fontsize=9)
+    rest = left_out(len(names), shares.shape[1] if columns is None else 0, size, fit.n_clusters)
+    ax.set_xlabel(f"share of the cluster's counts{scale}\n{rest}".strip(), fontsize=9)
     return finish(ax, frame=False)

@@ -24,15 +24,15 @@ WIDTH, MOST_IN_LEGEND = 7.2, 12
 
 
 class Fitted(Protocol):
-    def result_on(self, X: Any = None) -> Fit: ...
+    def result_on(self, X: Any = None, with_intervals: bool = False) -> Fit: ...
 
 
 class OwnFigure(Figure):
     """A figure of the report, which each plot may size as it likes."""
 
 
-def fit_of(model: Fitted | Fit, X: Any = None) -> Fit:
-    return model if isinstance(model, Fit) else model.result_on(X)
+def fit_of(model: Fitted | Fit, X: Any = None, with_intervals: bool = False) -> Fit:
+    return model if isinstance(model, Fit) else model.result_on(X, with_intervals)
 
 
 def cluster_colours(n_components: int) -> NDArray[np.float64]:
@@ -42,8 +42,38 @@ def cluster_colours(n_components: int) -> NDArray[np.float64]:
     return np.vstack([to_rgba_array(codes), extra])[:n_components, :3]
 
 
-def cluster_name(fit: Fit, k: int, joint: str = " ") -> str:
-    return f"cluster {k}{joint}({fit.weights[k]:.0%})"
+def cluster_name(fit: Fit, k: int) -> str:
+    return f"{in_legend(fit.cluster_names[k])} ({fit.weights[k]:.0%})"
+
+
+def in_legend(name: str) -> str:
+    """A legend would skip a label that begins with an underscore."""
+    return " " * name.startswith("_") + as_typed(name, 32)
+
+
+def name_columns(ax: Axes, fit: Fit, size: int, span: float) -> None:
+    """Above a chart in which cluster k has the column from k to k + ``span``."""
+    names, weights = fit.cluster_names[:size], [f"{own:.0%}" for own in fit.weights]
+    width, is_narrow = int(12 * (ax.figure.bbox.width / ax.figure.dpi - 2.4) / size), size > 6
+    if is_narrow and fit.names:
+        titles = [
+            f"{as_typed(name, 24)} ({own})" for name, own in zip(names, weights, strict=False)
+        ]
+    else:
+        names = list(map(str, range(size))) if is_narrow else names
+        titles = [
+            f"{as_typed(name, width, 3)}\n{own}" for name, own in zip(names, weights, strict=False)
+        ]
+    rotation = 90 if is_narrow and fit.names else 0
+    ax.set_xticks(np.arange(size) + span / 2, titles, fontsize=9 - is_narrow, rotation=rotation)
+    ax.tick_params(length=0, labeltop=True, labelbottom=False)
+
+
+def left_out(n_drawn: int, n_columns: int, size: int, n_clusters: int) -> str:
+    """What a figure has no room for. Empty if it shows everything."""
+    columns = f"Of {n_columns:,} columns, these {n_drawn} separate the clusters best."
+    clusters = f"Of {n_clusters} clusters, the first {size} are drawn."
+    return " ".join([columns] * (n_drawn < n_columns) + [clusters] * (size < n_clusters))
 
 
 def japanese_font() -> Path:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch.distributions import Distribution
 
-from mixzoo.analysis.marginals import Array, moments, sample_rows
+from mixzoo.analysis.describing.marginals import Array, moments, sample_rows
 from mixzoo.data.blocks import dense
 from mixzoo.data.errors import InputError
 from mixzoo.data.table import Kind

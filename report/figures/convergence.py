@@ -5,7 +5,7 @@ from matplotlib.ticker import MaxNLocator
 
 from mixzoo.data.errors import InputError
 from mixzoo.inference.result import Fit
-from mixzoo.report.style import INK, Fitted, add_legend, canvas, finish, fit_of
+from mixzoo.report.figures.style import INK, Fitted, add_legend, canvas, finish, fit_of
 
 # Greys and dashes, for colours mean clusters.
 _GREYS, _DASHES = (INK, "#888888", "#bbbbbb"), ("-", "--", ":", "-.")

@@ -13,11 +13,12 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.ticker import LogFormatter
 from PIL import Image
 
-from mixzoo.analysis.histogram import Histogram, histogram
-from mixzoo.analysis.marginals import most_telling
+from mixzoo.analysis.describing.histogram import Histogram, histogram
+from mixzoo.analysis.describing.marginals import most_telling
 from mixzoo.data.errors import InputError
 from mixzoo.inference.result import Fit
-from mixzoo.report.style import (
+from mixzoo.report.descriptions import title_of
+from mixzoo.report.figures.style import (
     INK,
     MOST_IN_LEGEND,
     Fitted,
@@ -26,8 +27,10 @@ from mixzoo.report.style import (
     as_typed,
     canvas,
     cluster_colours,
+    cluster_name,
     finish,
     fit_of,
+    in_legend,
 )
 
 
@@ -53,8 +56,8 @@ def plot_histogram(
     )
     few = fit.column(name).kind == "count" and len(view.grid) <= 40
     for k, colour in enumerate(cluster_colours(fit.n_components)):
-        weight = f" ({fit.weights[k]:.0%})" if step is None else ""
-        label = f"cluster {k}{weight}" if k < min(fit.n_clusters, MOST_IN_LEGEND) else None
+        named = cluster_name(fit, k) if step is None else in_legend(fit.cluster_names[k])
+        label = named if k < min(fit.n_clusters, MOST_IN_LEGEND) else None
         ax.plot(view.grid, view.curves[k], color=colour, lw=2, marker="." * few, label=label)
     ax.plot(view.grid, view.curves.sum(axis=0), color=INK, lw=1.2, ls="--", label="sum")
     tail = f"  ({view.beyond:.1%} of rows lie further right)" if view.beyond > 1e-9 else ""
@@ -62,7 +65,11 @@ def plot_histogram(
     exposure = fit.column(name).exposure
     per = f" / {as_typed(exposure.column.name)}" if exposure and exposure.column else ""
     per = " / the row's total" if fit.of_column(name)[0].shares_a_total else per
-    ax.set(xlabel=as_typed(name) + scaled + per + tail, ylabel="density", title="")
+    ax.set(
+        xlabel=as_typed(title_of(fit.schema, name)) + scaled + per + tail,
+        ylabel="density",
+        title="",
+    )
     if view.is_log:
         ax.set(xscale="log", ylabel="density of the logarithm")
         ax.xaxis.set_major_formatter("{x:,.10g}")

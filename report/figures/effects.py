@@ -9,7 +9,15 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentF
 
 from mixzoo.data.errors import InputError, suggestion
 from mixzoo.report.effect_tables import odds_ratios
-from mixzoo.report.style import FAINT, add_legend, as_typed, canvas, cluster_colours, finish
+from mixzoo.report.figures.style import (
+    FAINT,
+    add_legend,
+    as_typed,
+    canvas,
+    cluster_colours,
+    finish,
+    in_legend,
+)
 
 MOST_LINES = 40
 _FARTHEST = 1000  # odds ratios past this are drawn at the edge
@@ -23,6 +31,11 @@ def _table_of(source: Any, name: str) -> pd.DataFrame:
         needs = "outcomes" if name == "outcomes" else "covariates and two components"
         raise InputError(f"there is nothing to draw: this figure needs {needs}")
     return source
+
+
+def _name(table: pd.DataFrame, k: int) -> str:
+    own = table[table["component"] == k]
+    return in_legend(own["name"].iloc[0]) if "name" in table else f"cluster {k}"
 
 
 def _chosen(table: pd.DataFrame, key: str, name: str | None) -> tuple[str, pd.DataFrame]:
@@ -42,7 +55,10 @@ def plot_odds_ratios(source: Any, ax: Axes | None = None) -> Axes:
     clearest = table.groupby("term")["p_value"].min().fillna(1).nsmallest(MOST_LINES).index
     ax = _dots(ax, table[table["term"].isin(clearest)])
     ax.axvline(1, color="#888888", lw=0.8, zorder=0)
-    ax.set(xscale="log", xlabel="odds ratio against cluster 0, with its 95% interval")
+    reference = table["against"].iloc[0] if "against" in table and len(table) else "cluster 0"
+    ax.set(
+        xscale="log", xlabel=f"odds ratio against {as_typed(reference, 24)}, with its 95% interval"
+    )
     low, high = ax.get_xlim()
     marks = (1,) if high > 300 * low else (1, 2, 5) if high > 6 * low else (1, 1.5, 2, 3, 5, 7)
     ax.xaxis.set_major_locator(LogLocator(subs=marks))
@@ -63,7 +79,7 @@ def plot_membership(source: Any, ax: Axes | None = None, *, covariate: str | Non
     for k, colour in enumerate(colours):
         own = table[table["component"] == k]
         ax.fill_between(own["value"], own["lower"], own["upper"], color=colour, alpha=0.15, lw=0)
-        ax.plot(own["value"], own["estimate"], color=colour, lw=2, label=f"cluster {k}")
+        ax.plot(own["value"], own["estimate"], color=colour, lw=2, label=_name(table, k))
     ax.set(xlabel=as_typed(name), ylabel="chance of the cluster", ylim=(0, None))
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     add_legend(ax, beside=True)
@@ -102,7 +118,7 @@ def _dots(ax: Axes | None, table: pd.DataFrame) -> Axes:
         own = (table["component"] == k).to_numpy()
         y = place[own] + 0.8 * ((rank + 0.5) / len(components) - 0.5)
         ax.hlines(y, table["lower"][own], table["upper"][own], color=colours[k], lw=1.5)
-        ax.plot(table["estimate"][own], y, "o", ms=5, color=colours[k], label=f"cluster {k}")
+        ax.plot(table["estimate"][own], y, "o", ms=5, color=colours[k], label=_name(table, k))
     for y in np.arange(len(lines) - 1) + 0.5:
         ax.axhline(y, color=FAINT, lw=0.6, zorder=0)
     ax.set_yticks(range(len(lines)), [as_typed(str(text), 32, 3) for text in lines], fontsize=9)

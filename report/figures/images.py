@@ -8,10 +8,18 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
-from mixzoo.analysis.marginals import cluster_means, example_rows
+from mixzoo.analysis.describing.marginals import cluster_means, example_rows
 from mixzoo.data.errors import InputError
 from mixzoo.inference.result import Fit
-from mixzoo.report.style import WIDTH, Fitted, canvas, cluster_colours, cluster_name, finish, fit_of
+from mixzoo.report.figures.style import (
+    WIDTH,
+    Fitted,
+    as_typed,
+    canvas,
+    cluster_colours,
+    finish,
+    fit_of,
+)
 
 Shape = tuple[int, int]
 _ACROSS, _MOST_CLUSTERS = 12, 60
@@ -41,7 +49,13 @@ def plot_mean_images(
     ax, (down, across) = _mosaic(ax, fit, shape, tiles, 0.2, gap=0.2)
     for k, (row, column, _, _) in enumerate(tiles):
         place = (column + 0.5) * across, (row + 0.15) * down
-        ax.text(*place, cluster_name(fit, k), ha="center", va="bottom", fontsize=10)
+        ax.text(
+            *place,
+            as_typed(f"{fit.cluster_names[k]} ({fit.weights[k]:.0%})", 19, 2),
+            ha="center",
+            va="bottom",
+            fontsize=10,
+        )
     return finish(ax, frame=False)
 
 
@@ -62,7 +76,8 @@ def plot_typical_images(
     ]
     ax, (down, across) = _mosaic(ax, fit, shape, tiles, 0.3)
     ax.set_yticks(
-        (np.arange(len(members)) + 0.5) * down, [f"cluster {k}" for k in range(len(members))]
+        (np.arange(len(members)) + 0.5) * down,
+        [as_typed(name, 16, 2) for name in fit.cluster_names[: len(members)]],
     )
     ax.set_xticks(
         np.array([count / 2, 1.5 * count + 1]) * across, ["most typical", "least typical"]

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
-from mixzoo.analysis.marginals import Array, sample_rows
+from mixzoo.analysis.describing.marginals import Array, sample_rows
 from mixzoo.data.blocks import dense
 from mixzoo.data.errors import InputError
 from mixzoo.inference.result import Fit

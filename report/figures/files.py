@@ -9,10 +9,15 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from PIL import Image
 
-from mixzoo.analysis.marginals import has_values, most_telling
+from mixzoo.analysis.describing.marginals import has_values, most_telling
+from mixzoo.analysis.describing.profile import points_of
+from mixzoo.data.detect.scales import scale_scores
+from mixzoo.data.errors import first_few
 from mixzoo.inference.result import Fit
-from mixzoo.report import (
+from mixzoo.report.descriptions import title_of
+from mixzoo.report.figures import (
     amounts,
+    answers,
     convergence,
     diagnostics,
     effects,
@@ -21,11 +26,11 @@ from mixzoo.report import (
     scatter,
     shares,
 )
+from mixzoo.report.figures.style import OwnFigure
 from mixzoo.report.run import Run
-from mixzoo.report.style import OwnFigure
 
 DPI = 144
-_MOST_HISTOGRAMS, _MOST_VARIABLES = 4, 12
+_MOST_HISTOGRAMS, _MOST_VARIABLES = 6, 12
 _MANY_COUNTS = 13  # columns, from which their shares say more than a few histograms
 
 
@@ -64,15 +69,19 @@ def write_figures(folder: Path, run: Run) -> list[FigureFile]:
         caption = "The members that each cluster explains best and worst, in a sample of the rows."
         draw("clusters", "typical_images", partial(images.plot_typical_images, fit), caption)
     else:
-        names = _worth_a_histogram(fit)
-        for name, plot, caption in _cluster_figures(fit, names):
-            draw("clusters", name, plot, caption)
+        columns = _single_columns(fit)
+        for figure in _cluster_figures(fit, columns):
+            draw("clusters", *figure)
+        of_amounts = [name for name in columns if not fit.column(name).levels]
+        names = list(islice((n for n in of_amounts if has_values(fit, n)), _MOST_HISTOGRAMS))
+        for figure in _histograms(fit, names, of_amounts):
+            draw("clusters" if len(columns) == 1 else "histograms", *figure)
         if names and fit.has_whole_path and fit.method != "mcmc":
             amounts.animate(fit, column=names[0]).save(folder / "animation.gif")
             keep("steps", folder / "animation.gif", f"{fit.method.upper()}, step by step.", 100)
 
-    for figure in _effect_figures(run):
-        draw(*figure)
+    for in_section in _effect_figures(run):
+        draw(*in_section)
     if len(run.sweep.table) > 1:
         caption = "Each criterion for each number of clusters. The band marks the one selected."
         draw("selection", "selection", partial(diagnostics.plot_selection, run.sweep), caption)
@@ -111,42 +120,53 @@ def write_figures(folder: Path, run: Run) -> list[FigureFile]:
     return written
 
 
-def _worth_a_histogram(fit: Fit) -> list[str]:
-    """Not the columns of a basket, each of which says little alone."""
+def _single_columns(fit: Fit) -> list[str]:
+    """The most telling first. Not the columns of a basket, each of which says little alone."""
     is_wide = sum(column.kind == "count" for column in fit.schema.columns) > shares.MOST_LINES
-    names = (
+    return [
         column.name
         for column in most_telling(fit)
-        if not (column.levels or (is_wide and column.kind == "count"))
+        if not (is_wide and column.kind == "count")
         and not fit.model.families[fit.place(column.name)[0]].shares_a_total
-        and has_values(fit, column.name)
-    )
-    return list(islice(names, _MOST_HISTOGRAMS))
+    ]
 
 
 def _cluster_figures(
-    fit: Fit, histograms: list[str]
+    fit: Fit, single: list[str]
 ) -> Iterator[tuple[str, Callable[[Axes], Axes], str]]:
-    if n_items := sum(bool(column.levels) for column in fit.schema.columns):
-        caption = "The chance of each answer in each cluster."
-        if n_items > profiles.MOST_ITEMS:
-            caption += f" These are the {profiles.MOST_ITEMS} items that separate them best."
-        yield "profiles", partial(profiles.plot_profiles, fit), caption
+    """A figure that has no room for some columns says so itself."""
+    names = set(single)
+    columns = [column for column in fit.schema.columns if column.name in names]
+    if len(points_of(columns[:2])) > 1:
+        caption = "The profile of each cluster. Lines that lie far apart mark what separates them."
+        if any(map(scale_scores, columns)):
+            caption += " A scale is drawn by its mean answer."
+        yield "profiles", partial(profiles.draw_profiles, fit, columns), caption
+    if any(len(column.levels) > 2 for column in columns):
+        caption = "The probability of each answer in each cluster."
+        if any(map(scale_scores, columns)):
+            caption += " Beside a scale's bar stand the shares below and above its middle."
+        yield "answers", partial(answers.plot_answers, fit), caption
     n_counts = sum(column.kind == "count" for column in fit.schema.columns)
     if n_counts >= _MANY_COUNTS or any(family.shares_a_total for family in fit.model.families):
-        caption = "What each cluster's counts consist of."
-        if n_counts > shares.MOST_LINES:
-            caption += (
-                f" Of {n_counts:,} columns, these most set the clusters apart, in their order."
-            )
-        if fit.n_clusters > shares.MOST_CLUSTERS:
-            caption += f" Only the first {shares.MOST_CLUSTERS} clusters are drawn."
-        yield "shares", partial(shares.plot_shares, fit), caption
+        yield "shares", partial(shares.plot_shares, fit), "What each cluster's counts consist of."
     if len(scatter.telling_pair(fit)) == 2:
-        caption = "Each dot is a row in its cluster's colour, and a line holds 95% of a cluster."
+        caption = (
+            "The two measurements that separate the clusters best. Each dot is a row in its "
+            "cluster's colour, and a line holds 95% of a cluster."
+        )
         yield "scatter", partial(scatter.plot_scatter, fit), caption
-    for index, name in enumerate(histograms):
-        caption = f"{name}: bars are the data, coloured by the clusters that claim them."
+
+
+def _histograms(
+    fit: Fit, names: list[str], every: list[str]
+) -> Iterator[tuple[str, Callable[[Axes], Axes], str]]:
+    rest = [title_of(fit.schema, name) for name in every if name not in names]
+    for index, name in enumerate(names):
+        title = title_of(fit.schema, name)
+        caption = f"{title}: bars are the data, coloured by the clusters that claim them."
+        if rest and name == names[-1]:
+            caption += f" These columns have no histogram here: {first_few(rest, 12)}."
         yield f"histogram_{index}", partial(amounts.plot_histogram, fit, column=name), caption
 
 
@@ -158,7 +178,9 @@ def _effect_figures(run: Run) -> Iterator[tuple[str, str, Callable[[Axes], Axes]
             yield index, name, rest * (index + 1 == _MOST_VARIABLES < len(names))
 
     for own in run.effects:
-        caption = "Right of 1, the term makes that cluster likelier than cluster 0."
+        caption = (
+            f"Right of 1, the term makes that cluster likelier than {run.fit.cluster_names[0]}."
+        )
         if own.coefficients["term"].nunique() - 1 > effects.MOST_LINES:
             caption += f" These are the {effects.MOST_LINES} clearest terms."
         plot = partial(effects.plot_odds_ratios, own.coefficients)

@@ -9,7 +9,15 @@ from mixzoo.analysis.agreement import Comparison
 from mixzoo.analysis.checks import Checks
 from mixzoo.analysis.selection import Sweep
 from mixzoo.inference.settings import Criterion
-from mixzoo.report.style import FAINT, INK, add_legend, as_typed, canvas, cluster_colours, finish
+from mixzoo.report.figures.style import (
+    FAINT,
+    INK,
+    add_legend,
+    as_typed,
+    canvas,
+    cluster_colours,
+    finish,
+)
 from mixzoo.report.tables import TITLES, estimate
 
 _MOST_STATISTICS, _MOST_POINTS = 12, 8000

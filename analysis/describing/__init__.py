@@ -1,0 +1,1 @@
+"""What the clusters are like: the numbers behind descriptions and figures."""

@@ -1,0 +1,90 @@
+"""What sets each cluster apart, in plain words."""
+
+import math
+from typing import Any
+
+import pandas as pd
+
+from mixzoo.analysis.agreement import Confusion
+from mixzoo.analysis.describing.contrasts import leading_contrasts
+from mixzoo.analysis.describing.label import label_contrasts
+from mixzoo.analysis.naming import named
+from mixzoo.data.schema import Schema
+from mixzoo.data.titles import followed_by
+from mixzoo.inference.result import Fit
+from mixzoo.models.membership.base import SHARES
+from mixzoo.report.reading import cut
+
+N_FINDINGS = 5
+_DIRECTIONS = {"varied": "more varied", "uniform": "less varied"}
+
+
+def title_of(schema: Schema, name: str) -> str:
+    return "column " * (not schema.named) + schema.titles[name].text
+
+
+def describe(fit: Fit, n_each: int = N_FINDINGS) -> pd.DataFrame:
+    """For each cluster, the columns that most set it apart, with the figures and a sentence."""
+    table = leading_contrasts(fit, n_each)
+    table.insert(1, "weight", fit.weights[table["component"].to_numpy(int)])
+    table["description"] = [_of_column(fit, row) for row in table.itertuples()]
+    return named(table, fit)
+
+
+def describe_label(confusion: Confusion, label: str) -> dict[int, str]:
+    """A sentence for each cluster, if the clusters differ in the label."""
+    title = cut(label, 48) + ", by weekday" * confusion.by_weekday
+    rows: list[Any] = list(label_contrasts(confusion, label).itertuples())
+    return {
+        row.component: f"{title}: {_of_answers(row, 'are') if row.answers else _of_mean(row)}"
+        for row in rows
+    }
+
+
+def size_in_words(fit: Fit, k: int) -> str:
+    whole = "rows" if fit.design_df is None else "population"
+    words = f"{_percents(fit.weights[k])[0]} of the {whole}"
+    if fit.intervals is None or fit.n_clusters == 1 or fit.intervals[SHARES].isnan().any():
+        return words
+    return words + " (95% interval {} to {})".format(*_percents(*fit.intervals[SHARES][1:, k]))
+
+
+def _of_column(fit: Fit, row: Any) -> str:
+    column, title = fit.column(row.column), title_of(fit.schema, row.column)
+    if column.multi_select and not fit.schema.titles[row.column].stem:
+        title, finding = column.origin, _of_answers(row, "choose", [str(column.tick)])
+    elif column.levels:
+        is_code = not fit.schema.named or column.levels[1:] in (("1",), ("True",))
+        finding = _of_answers(row, "have" if is_code else "answer")
+    elif row.measure.startswith("share"):
+        value, rest = _percents(row.value, row.rest)
+        whole = "trials" if column.exposure else "counts"
+        finding = f"{value} of their {whole}, against {rest} for the rest"
+    else:
+        title += f" × {fit.schema.scale:.4g}" * (fit.schema.scale != 1)
+        title, finding = title + f" {column.exposure}" * bool(column.exposure), _of_mean(row)
+    return followed_by(title, finding)
+
+
+def _of_answers(row: Any, verb: str, answers: list[str] | None = None) -> str:
+    first, *others = (f"“{cut(text, 40)}”" for text in answers or row.answers)
+    which = first + (f" {'to' if others[1:] else 'or'} {others[-1]}" if others else "")
+    value, rest = _percents(row.value, row.rest)
+    only = "only " * (row.direction == "low" and row.value < 0.5)
+    return f"{only}{value} {verb} {which}, against {rest} of the rest"
+
+
+def _of_mean(row: Any) -> str:
+    """With enough digits to tell the two figures apart."""
+    largest = max(abs(row.value), abs(row.rest), 1e-12)
+    differs = row.direction in ("high", "low")
+    step = max(abs(row.value - row.rest), largest / (1e6 if differs else 10))
+    decimals = max(0, 1 - math.floor(math.log10(largest)), -math.floor(math.log10(step / 2)))
+    value, rest = (f"{own:z,.{decimals}f}" for own in (row.value, row.rest))
+    direction = _DIRECTIONS.get(row.direction, row.direction)
+    return f"{direction}, with a mean of {value} against {rest} for the rest"
+
+
+def _percents(*shares: Any) -> list[str]:
+    largest = max(map(float, shares))
+    return [f"{float(own):.{(largest < 0.095) + (largest < 0.0095)}%}" for own in shares]
