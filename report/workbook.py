@@ -64,11 +64,11 @@ def _write(sheet: Worksheet, row: int, column: int, value: Any, style: str) -> C
     cell = sheet.cell(row, column)
     assert isinstance(cell, Cell)
     cell.style = style
-    if isinstance(value, str):
-        cell.value = ILLEGAL_CHARACTERS_RE.sub(" ", value) or None
+    if isinstance(value, str) and value:
+        cell.value = ILLEGAL_CHARACTERS_RE.sub(" ", value)
         # Or text such as "=1+1" would be a formula, now or when someone edits the cell.
         cell.data_type, cell.quotePrefix = "s", value.startswith(("=", "+", "-", "@"))
-    elif pd.notna(value) and math.isfinite(value):
+    elif value != "" and pd.notna(value) and math.isfinite(value):
         cell.value = float(value)
     return cell
 

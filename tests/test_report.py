@@ -134,7 +134,7 @@ def test_the_page_in_a_browser(train):
         assert page.evaluate("document.documentElement.scrollWidth") <= 380
         assert page.evaluate("document.fonts.load('1em packaged', '喫').then(f => f.length)") == 1
         shown = page.evaluate("[...document.images].filter(i => i.naturalWidth).length")
-    assert shown == len(list(Path("out/figures").iterdir())) == 13
+    assert shown == len(list(Path("out/figures").iterdir())) == 16
     assert trouble == []
 
 

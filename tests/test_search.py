@@ -237,3 +237,10 @@ def test_small_clusters_are_found_among_many_noisy_columns():
     values = rng.normal(rng.normal(0, 0.27, (5, 800))[z])
     model = Mixture("gaussian", 5, method="em", n_init=2, random_state=0).fit(values)
     assert adjusted_rand_score(z, model.predict(values)) > 0.98
+
+
+def test_a_tied_parameter_may_come_first_in_init():
+    init = {"variance": [[1, 2]], "mean": [[0, 0], [5, 5]], "weights": [0.6, 0.4]}
+    model = Mixture("gaussian", method="em", covariance="tied_diag", init=init, n_steps=0)
+    model.fit(np.random.default_rng(0).normal(size=(30, 2)))
+    assert list(model.parameters_at().estimate) == pytest.approx([0.6, 0, 1, 0, 2, 0.4, 5, 1, 5, 2])

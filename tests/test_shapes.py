@@ -133,7 +133,8 @@ def test_a_run_shows_what_was_compared(train, capsys):
     assert (summary["covariance"], summary["shapes"][0]["families"]) == ("tied", "lognormal")
     printed, page = capsys.readouterr().out, Path("out/report.html").read_text("utf-8")
     for text in (printed, page):
-        assert "lognormal, with the covariance tied" in text and "* chosen by BIC" in text
+        assert "lognormal, with the covariance tied" in text
+    assert "BIC chose lognormal with the covariance tied" in printed and "* chosen by BIC" in page
     assert "covariance_of_log with l0" in page and "figures/scatter.png" in summary["files"]
     assert len(pd.read_csv("out/compared_shapes.csv")) == len(summary["shapes"]) > 2
     again = train("--config", "out/config.yaml", out="again")

@@ -70,7 +70,7 @@ def test_the_report_counts_only_the_clusters_that_have_rows(train, file, capsys)
     stick = "--set", "model.membership=stick_breaking"
     train("--data", data, "--family", "poisson", "-k", 8, *stick, report=True)
     page = (data.parent / "out" / "report.html").read_text(encoding="utf-8")
-    assert "<b>3 clusters</b>" in page
+    assert "100 rows in 3 clusters" in page
     assert "cluster 3" not in page
-    weights = capsys.readouterr().out.split("SVI weight")[1].split("\n\n")[0]
-    assert [line.split()[0] for line in weights.splitlines()[1:]] == ["0", "1", "2"]
+    lines = capsys.readouterr().out.splitlines()
+    assert [line[8] for line in lines if line.startswith("cluster ")] == ["0", "1", "2"]

@@ -44,8 +44,10 @@ def test_the_command_gives_what_python_gives(train, capsys):
     assert "'=south()" in set(pd.read_csv("out/group_weights.csv")["group"])
 
     printed, page = capsys.readouterr().out, Path("out/report.html").read_text(encoding="utf-8")
-    for text in ("10 rows without", "Odds ratios", "voted=yes", "BIC prefers the same clusters"):
+    for text in ("10 rows without", "BIC prefers the same clusters"):
         assert text in printed and text in page
+    assert "Odds ratios" in page and "voted=yes" in page
+    assert "age (p < 0.001)" in printed and "income (p < 0.001), voted (p" in printed
     assert "<b>north" not in page
     figures = {"one_step_odds_ratios", "three_step_membership_0", "outcome_1"}
     assert figures < {path.stem for path in Path("out/figures").iterdir()}

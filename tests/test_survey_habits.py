@@ -173,9 +173,8 @@ def test_habits_reach_tables_figures_samples_and_saved_models(method, tmp_path):
         Mixture(method=method, n_init=2, random_state=0).fit(frame).save(tmp_path / "model")
     model = load(tmp_path / "model")
     assert model.parameters_.query("column == 'q1' and component == 0").level.tolist() == AGREEMENT
-    assert [text.get_text() for text in report.plot_profiles(model).get_yticklabels()][
-        1:6
-    ] == AGREEMENT
+    words = [" ".join(text.get_text().split()) for text in report.plot_answers(model).texts]
+    assert [text for text in words if text in AGREEMENT][:5] == AGREEMENT
     assert list(model.feature_names_in_) == list(frame)
     drawn = model.sample(300, random_state=0)[0]
     assert (list(drawn), list(drawn.q1.cat.categories)) == (list(frame), AGREEMENT)

@@ -97,7 +97,9 @@ def profile_at(fit: Fit, parameters: Parameters) -> Tensor:
 
 def interval_of_profile(fit: Fit, draws: Parameters) -> Tensor:
     """[3, K, P]"""
-    return central_interval(profile_at(fit, draws), profile_at(fit, fit.parameters))
+    # The mean of a draw that is as wide as its prior can overflow.
+    drawn = profile_at(fit, draws).clamp(-1e150, 1e150)
+    return central_interval(drawn, profile_at(fit, fit.parameters))
 
 
 def profile_table(fit: Fit) -> pd.DataFrame:

@@ -192,6 +192,8 @@ class Information:
     ) -> tuple[Tensor, Tensor]:
         """The value at the mode and the SD [K, D, ...] of a function of one block's parameters."""
         slopes, mode = self._of_cells[index].parameters, self.model.families[index].own(self.mode)
+        if not spread.of_families[index].numel():  # an item with one answer has nothing free
+            return (value := function(mode)), torch.zeros_like(value)
         # Each of the W directions gets its own copy of the components.
         copies = {n: mode[n].expand_as(x).flatten(end_dim=1).clone() for n, x in slopes.items()}
         value = function({name: own.requires_grad_() for name, own in copies.items()})

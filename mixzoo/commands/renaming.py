@@ -52,9 +52,9 @@ def rename(
     ]
     try:
         source = Source(options=config.data)
-        prepared = as_planned(source, config.model, catalogue, settings)
-    except FileNotFoundError as absent:
+    except InputError as absent:
         raise InputError(f"{absent}; give the run's data with --data") from None
+    prepared = as_planned(source, config.model, catalogue, settings)
     digest = run_folder.identity(config, prepared.plan.schema, prepared.patterns)["the data"]
     if digest != summary["data_sha256"]:
         raise InputError("the data has changed since this run; give the run's own with --data")

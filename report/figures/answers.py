@@ -31,6 +31,7 @@ from mixzoo.report.figures.style import (
 from mixzoo.report.reading import cut
 
 _MOST_ITEMS, _MOST_LEVELS, _MOST_CLUSTERS, _MOST_NUMBERS = 60, 12, 16, 320
+_KEY_LETTERS = 77  # across a scale's key; a longer word gets smaller type
 _SPAN = 0.92  # of a cluster's column
 _RARE = 0.25  # if no chance is as high, the highest gets a full bar
 _INCHES_PER_LINE, _TRACK, _OFF_SCALE = 0.19, "#f2f2f2", "#8c8c8c"
@@ -105,11 +106,13 @@ class _Chart:
 
     def add_key(self, item: Column) -> None:
         width = (self.size - 1 + _SPAN) / len(item.levels)
-        texts = [as_typed(text, 70 // len(item.levels), 3) for text in item.levels]
+        room = _KEY_LETTERS // len(item.levels)
+        n_letters = max(room, min(2 * room, max(map(len, " ".join(item.levels).split()))))
+        texts = [as_typed(text, n_letters, 3) for text in item.levels]
         height = 0.3 + 0.65 * max(1 + text.count("\n") for text in texts)
         for place, (text, colour) in enumerate(zip(texts, _colours(item), strict=True)):
             self._boxes.append((place * width, self.y + 0.4, width, height, colour))
-            style = {"ha": "center", "fontsize": 7.5, "color": _ink_on(colour)}
+            style = {"ha": "center", "fontsize": 7.5 * room / n_letters, "color": _ink_on(colour)}
             self._words.append(((place + 0.5) * width, self.y + 0.4 + height / 2, text, style))
         self.y += height + 0.7
 

@@ -140,12 +140,14 @@ def _cluster_figures(
     if len(points_of(columns[:2])) > 1:
         caption = "The profile of each cluster. Lines that lie far apart mark what separates them."
         if any(map(scale_scores, columns)):
-            caption += " A scale is drawn by its mean answer."
+            caption += " A rating scale is drawn by its mean answer."
         yield "profiles", partial(profiles.draw_profiles, fit, columns), caption
     if any(len(column.levels) > 2 for column in columns):
         caption = "The probability of each answer in each cluster."
         if any(map(scale_scores, columns)):
-            caption += " Beside a scale's bar stand the shares below and above its middle."
+            caption += (
+                " The figures beside a scale's bar add up the answers on each side of its middle."
+            )
         yield "answers", partial(answers.plot_answers, fit), caption
     n_counts = sum(column.kind == "count" for column in fit.schema.columns)
     if n_counts >= _MANY_COUNTS or any(family.shares_a_total for family in fit.model.families):

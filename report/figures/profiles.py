@@ -76,13 +76,19 @@ def draw_profiles(
         xy = (at, value) if across else (value, at)
         ax.plot(*xy, marker=_MARKERS[k], ms=5, lw=1.5, color=colour, label=cluster_name(fit, k))
 
+    values = (table["estimate"].to_numpy().reshape(len(labels), -1).T - zero) / unit
+    reach, (low, high) = np.ptp(values) or math.inf, of_values.get_view_interval()
+    # An interval that is far wider than all the differences would flatten the lines.
+    view = max(low, values.min() - 2 * reach), min(high, values.max() + 2 * reach)
+    ax.set(**{"ylim" if across else "xlim": view if size > 1 else (low, high)})
     is_crowded = across and longest * len(labels) > 85
     of_columns.set_ticks(places, [as_typed(text, 38, 2) for text in labels], fontsize=9)
     if is_crowded:
         ax.tick_params("x", labelrotation=40, labelrotation_mode="xtick")
     ends = -0.5, len(labels) - 0.5
     ax.set(**{"xlim": ends} if across else {"ylim": ends[::-1]})
-    of_values.set_label_text(what + ", with 95% intervals" * bool(table["lower"].notna().any()))
+    intervals = "\nwith 95% intervals" * bool(table["lower"].notna().any())
+    of_values.set_label_text(what + intervals)
     of_values.label.set_fontsize(9)
     of_values.grid(color=FAINT, lw=0.5)
     ax.set_axisbelow(True)
@@ -128,7 +134,8 @@ def _scale(
         axis.set_ticks(np.linspace(0, 1, 6))
         if points["level"].notna().all():
             return 0.0, 1.0, "probability"
-        return low, high - low, "probability, or mean on a scale from 0 to 1"
+        also = "probability, or " * bool(points["level"].notna().any())
+        return low, high - low, f"{also}mean answer from 0 (first) to 1 (last)"
     is_alike = sd.max() < 3 * sd.min() and np.ptp(mean) < 4 * sd.max()
     if is_alike and not any(column.levels or column.exposure for column in columns):
         return 0.0, 1.0, "mean"
