@@ -206,7 +206,9 @@ class Comparison:
         """Every weight and parameter, with the two estimates side by side."""
         one, other = (fit.parameter_table() for fit in self.fits)
         matched = other["estimate"].to_numpy().reshape(len(self.matching), -1)[self.matching]
-        estimates = dict(zip(self.names, (one["estimate"], matched.ravel()), strict=True))
+        estimates = dict(
+            zip(self.names, (one["estimate"].to_numpy(), matched.ravel()), strict=True)
+        )
         table = one[["component", "column", "parameter", "level"]].assign(**estimates)
         return named(table, self.fits[0])
 

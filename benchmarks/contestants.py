@@ -11,17 +11,18 @@ import sys
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-from variational import numpyro_svi, plain_pyro
+from variational import numpyro_svi
 from workloads import MIXED
 
 MAX_STEPS = 5000
 
 
-def mixzoo(x, job):
+def mixzoo(x, job, method):
     from mixzoo import Mixture
 
     family = job.family
@@ -30,13 +31,13 @@ def mixzoo(x, job):
     model = Mixture(
         family,
         job.k,
-        method="svi" if job.task == "svi" else "em",
+        method=method,
         covariance="diag",
         n_init=job.n_starts,
         covariates=list(range(x.shape[1] - job.n_covariates, x.shape[1])),
         tol=job.setting,
         random_state=job.seed,
-        device=job.device,
+        device="cpu",
         progress=False,
     )
 
@@ -102,7 +103,7 @@ def pomegranate(x, job):
             model = GeneralMixtureModel(
                 [component() for _ in range(job.k)],
                 tol=job.setting * len(x),
-                max_iter=300,
+                max_iter=MAX_STEPS,
                 random_state=100 * job.seed + start,
                 check_data=False,
             )
@@ -134,7 +135,7 @@ def pypolca(x, job):
     return fit, lambda result: {"value": result.loglik}, None
 
 
-def r_polca(x, job):
+def r_polca(x, job, package):
     def fit():
         with tempfile.TemporaryDirectory() as folder:
             items, covariates = np.hsplit(x, [x.shape[1] - job.n_covariates])
@@ -143,8 +144,11 @@ def r_polca(x, job):
             script = Path(__file__).with_name("polca.R")
             settings = [*codes.shape, job.k, job.n_starts, job.setting * len(x), job.seed]
             settings.append(job.n_covariates)
-            command = [job.rscript, script, Path(folder, "codes"), *map(str, settings)]
-            return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+            command = [job.rscript, script, package, Path(folder, "codes"), *map(str, settings)]
+            done = subprocess.run(command, capture_output=True, text=True)
+            if done.returncode:
+                sys.exit(done.stderr.removesuffix("Execution halted\n"))
+            return done.stdout
 
     def report(printed):
         seconds, value = map(float, printed.split()[-2:])
@@ -154,35 +158,48 @@ def r_polca(x, job):
 
 
 CONTESTANTS = {
-    "mixzoo": mixzoo,
+    "em": partial(mixzoo, method="em"),
+    "svi": partial(mixzoo, method="svi"),
     "stepmix": stepmix,
     "pomegranate": pomegranate,
     "pypolca": pypolca,
-    "r-polca": r_polca,
+    "r-polca": partial(r_polca, package="poLCA"),
+    "polcaparallel": partial(r_polca, package="poLCAParallel"),
     "numpyro-by-hand": lambda x, job: numpyro_svi(x, job, enumerated=False),
     "numpyro-enumerated": lambda x, job: numpyro_svi(x, job, enumerated=True),
-    "plain-pyro": plain_pyro,
 }
+
+
+def _keep_clusters(job, probabilities):
+    """For ``peers.py`` to compare. Its value is the mean probability of the likeliest cluster."""
+    probabilities = np.asarray(probabilities)
+    assert np.allclose(probabilities.sum(axis=1), 1, atol=1e-4)
+    np.save(Path(job.path).with_name(f"{job.name}.npy"), probabilities.argmax(axis=1))
+    return {"value": probabilities.max(axis=1).mean()}
 
 
 def main():
     warnings.simplefilter("ignore")
     job = SimpleNamespace(**json.loads(sys.argv[1]))
     x, contestant = np.load(job.path), CONTESTANTS[job.name]
-    if job.name in ("mixzoo", "stepmix", "pomegranate", "pypolca"):
+    if job.name in ("em", "svi", "stepmix", "pomegranate", "pypolca"):
         # Lazy imports and thread pools are no part of a fit.
         warm = SimpleNamespace(**vars(job) | {"n_starts": 1, "setting": 1.0})
         contestant(x[:: max(1, len(x) // 400)], warm)[0]()
     fit, report, predict = contestant(x[:20_000] if job.task == "predict" else x, job)
     if job.task == "predict":
         fit()
-        fit, report = lambda: predict(x), lambda _: {"value": 0.0}
+        fit, report = partial(predict, x), partial(_keep_clusters, job)
     began = time.perf_counter()
     result = fit()
     seconds = time.perf_counter() - began
     status = Path("/proc/self/status").read_text().split()
     child = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-    peak = child if job.name == "r-polca" else int(status[status.index("VmHWM:") + 1])
+    peak = (
+        child
+        if job.name in ("r-polca", "polcaparallel")
+        else int(status[status.index("VmHWM:") + 1])
+    )
     print(json.dumps({"seconds": seconds, "peak_mb": peak / 1024} | report(result), default=float))
 
 

@@ -18,6 +18,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
+from sklearn.metrics import adjusted_rand_score
 from workloads import WORK
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -25,8 +26,18 @@ sys.path.insert(0, str(ROOT))
 SEEDS = (0, 1, 2)
 TOLERANCES = tuple(10.0**-n for n in range(1, 11))
 RATES = (0.1, 0.3, 0.03)
-DEFAULT_TOLERANCES = {"r-polca": lambda n_rows: 1e-10 / n_rows, "stepmix": lambda _: 1e-10}
-WITH_TORCH = ("mixzoo", "pomegranate", "plain-pyro")
+METHODS = {"fit": ("em", "svi"), "predict": ("em", "svi"), "elbo": ("svi",)}
+NAMES = {
+    "em": "mixzoo EM",
+    "svi": "mixzoo SVI",
+    "polcaparallel": "poLCAParallel",
+    "r-polca": "poLCA",
+    "pypolca": "pypoLCA",
+    "stepmix": "StepMix",
+    "numpyro-by-hand": "NumPyro",
+    "numpyro-enumerated": "NumPyro, enumerated",
+}
+STARTING_SECONDS = 10  # that a peer's process gets beyond its fit
 MARGIN = 1e-4  # on large data, "as good" is within this share
 
 
@@ -35,8 +46,8 @@ class Failure(Exception):
 
 
 def run(name, job, options, limit=600):
-    python = sys.executable if name in WITH_TORCH else options.peer_python
-    settings = job | {"name": name, "rscript": options.rscript, "device": options.device}
+    python = sys.executable if name in METHODS["fit"] else options.peer_python
+    settings = job | {"name": name, "rscript": options.rscript}
     command = [python, Path(__file__).with_name("contestants.py"), json.dumps(settings)]
     # Some machines set these for old builds of OpenBLAS, and they slow the new ones.
     environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
@@ -69,7 +80,7 @@ def loosest(name, job, options, limit=600):
     for tolerance in TOLERANCES[4 if job["published"] else 0 :]:
         tried.append(over_seeds(name, job, tolerance, options, limit))
         last = tried[-1]["value"]
-        if last >= job["goal"] or job["task"] == "predict":
+        if last >= job["goal"]:
             return tried[-1]
         # Loose tolerances can all stop on the same plateau, so only tight ones show the end.
         if (
@@ -92,102 +103,76 @@ def best_rate(name, job, options):
     return result | ({} if result["value"] >= job["goal"] else {"note": "stopped short"})
 
 
-def measure(key, options, kept):
-    """``kept`` holds the results of peers that need not run again."""
-    work = WORK[key]
+def measure(key, options):
+    """Each method of mixzoo, and each peer."""
+    work, peers = WORK[key], {}
     with tempfile.TemporaryDirectory() as folder:
         x = work.data()
         np.save(path := f"{folder}/x.npy", x)
-        job = {
-            name: getattr(work, name)
-            for name in ("family", "k", "n_starts", "task", "n_covariates")
-        }
+        names = ("family", "k", "n_starts", "task", "n_covariates")
+        job = {name: getattr(work, name) for name in names}
         job |= {"path": path, "published": work.optimum is not None}
-        ours = over_seeds("mixzoo", job, None, options)
-        if options.device != "cpu":
-            on_cpu = over_seeds(
-                "mixzoo", job, None, argparse.Namespace(**vars(options) | {"device": "cpu"})
-            )
-            assert math.isclose(ours["value"], on_cpu["value"], rel_tol=MARGIN), (ours, on_cpu)
-        job["goal"] = work.optimum - 0.01 if work.optimum else ours["value"] * (1 + MARGIN)
-        for name in [name for name in work.peers if name not in kept]:
-            times = [r["seconds"] for r in kept.values() if "seconds" in r]
+        ours = {method: over_seeds(method, job, None, options) for method in METHODS[work.task]}
+        if work.task == "elbo":
+            ours["svi"]["value"] = ours["svi"]["elbo"]
+        best = max(own["value"] for own in ours.values())
+        job["goal"] = work.optimum - 0.01 if work.optimum else best * (1 + MARGIN)
+        for name in work.peers:
+            fastest = min((r["seconds"] for r in peers.values() if "seconds" in r), default=200)
             try:
-                if name == "plain-pyro":
-                    kept[name] = run(name, job | {"seed": 0}, options)
-                elif name.startswith("numpyro"):
-                    kept[name] = best_rate(
-                        name, job | {"goal": ours["elbo"] * (1 + MARGIN)}, options
-                    )
-                elif options.defaults and name in DEFAULT_TOLERANCES:
-                    setting = DEFAULT_TOLERANCES[name](len(x))
-                    limit = 15 + 1.2 * min(times, default=200)
-                    kept[name] = over_seeds(name, job, setting, options, limit)
-                else:  # a peer that is far behind the fastest needs no exact time
-                    kept[name] = loosest(name, job, options, 15 + 1.2 * min(times, default=200))
+                if work.task == "elbo":
+                    peers[name] = best_rate(name, job, options)
+                elif work.task == "predict":
+                    peers[name] = checked_prediction(name, job, options)
+                else:  # a peer that is behind the fastest needs no exact time
+                    peers[name] = loosest(name, job, options, STARTING_SECONDS + 1.2 * fastest)
             except Failure as failure:
-                kept[name] = {"note": str(failure)}
-            print(key, name, kept[name], file=sys.stderr, flush=True)
-        fastest = min((r["seconds"] for r in kept.values() if "seconds" in r), default=math.inf)
-        missed = work.task == "em" and fastest < work.target * ours["seconds"]
-        ours["matched"] = loosest("mixzoo", job, options) if missed else None
-    return ours
+                peers[name] = {"note": str(failure)}
+            print(key, name, peers[name], file=sys.stderr, flush=True)
+    return ours, peers
+
+
+def checked_prediction(name, job, options):
+    """Each library scores the rows with its own converged fit, so their clusters should agree."""
+    result = over_seeds(name, job, 1e-6, options)
+    clusters = (np.load(Path(job["path"]).with_name(f"{own}.npy")) for own in ("em", name))
+    return result | {"note": f"adjusted Rand index {adjusted_rand_score(*clusters):.3f} with EM"}
 
 
 def print_tables(results):
-    print(
-        "| Work | mixzoo | Fastest peer | Ratio | Target | If missed: with `tol` as loose |\n"
-        + "| --- " * 6
-        + "|"
-    )
+    print("| Work | Fastest peer | EM | SVI |\n" + "| --- " * 4 + "|")
     for key, (ours, peers) in results.items():
         timed = {name: r for name, r in peers.items() if "seconds" in r}
-        if not timed:
-            print(f"| {WORK[key].title} | {ours['seconds']:.3f} s | none finished | | | |")
-            continue
-        name = min(timed, key=lambda name: timed[name]["seconds"])
-        seconds, target = timed[name]["seconds"], WORK[key].target
-        note = f" ({timed[name]['note']})" if "note" in timed[name] else ""
-        ratio = seconds / ours["seconds"]
-        matched = f"{seconds / ours['matched']['seconds']:.1f}x" if ours["matched"] else ""
-        print(
-            f"| {WORK[key].title} | {ours['seconds']:.3f} s | {name}, {seconds:,.2f} s{note} "
-            f"| **{ratio:,.1f}x** | {target:,}x{', missed' * (ratio < target)} | {matched} |"
-        )
-    print(
-        "\n| Work | Library | Seconds | Log-likelihood or ELBO | Peak MB | Setting | Note |\n"
-        + "| --- " * 7
-        + "|"
-    )
+        cells = ["none finished", *(f"{r['seconds']:.3f} s" for r in ours.values())]
+        if timed:
+            name = min(timed, key=lambda name: timed[name]["seconds"])
+            seconds, note = timed[name]["seconds"], timed[name].get("note")
+            cells = [f"{NAMES.get(name, name)}, {seconds:,.3f} s" + f" ({note})" * bool(note)]
+            for method in ("em", "svi"):
+                own = ours.get(method, {}).get("seconds")
+                cells.append(f"{own:.3f} s, **{seconds / own:,.1f}x**" if own else "")
+        print(f"| {WORK[key].title} | {' | '.join(cells)} |")
+    headings = "Work", "Library", "Seconds", "Log-likelihood or ELBO", "Peak MB", "Setting", "Note"
+    print(f"\n| {' | '.join(headings)} |\n" + "| --- " * len(headings) + "|")
     for key, (ours, peers) in results.items():
-        against_elbo = any(name.startswith("numpyro") for name in peers)
-        own = ours | {"value": ours["elbo"]} if against_elbo else ours
-        for name, r in {"mixzoo": own, **peers}.items():
+        for name, r in (ours | peers).items():
             formats = {"seconds": ",.3f", "value": ",.2f", "peak_mb": ",.0f", "setting": "g"}
+            r = r | {"value": None} if WORK[key].task == "predict" else r
             cells = [format(r[k], spec) if r.get(k) else "" for k, spec in formats.items()]
-            print(f"| {key} | {name} | {' | '.join(cells)} | {r.get('note', '')} |")
+            print(
+                f"| {key} | {NAMES.get(name, name)} | {' | '.join(cells)} | {r.get('note', '')} |"
+            )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", nargs="*", help=f"any of {', '.join(WORK)} (default: all)")
-    parser.add_argument("--peer-python", default=sys.executable, help="has stepmix, polca, numpyro")
-    parser.add_argument("--rscript", default="Rscript", help="has poLCA")
-    parser.add_argument(
-        "--device", default="cpu", help="mixzoo's; a GPU is checked against the CPU"
-    )
-    parser.add_argument("--keep", type=Path, help="a JSON file that keeps the peers' results")
-    parser.add_argument(
-        "--defaults", action="store_true", help="poLCA and StepMix keep their own tolerances"
-    )
-    options = parser.parse_args()
-    kept = json.loads(options.keep.read_text()) if options.keep and options.keep.exists() else {}
-    results = {}
+    parser.add_argument("--peer-python", default=sys.executable, help="has the peers in Python")
+    parser.add_argument("--rscript", default="Rscript", help="has poLCA and poLCAParallel")
+    options, results = parser.parse_args(), {}
     for key in options.work or WORK:
-        results[key] = measure(key, options, kept.setdefault(key, {})), kept[key]
-        print(key, "mixzoo", results[key][0], file=sys.stderr, flush=True)
-        if options.keep:
-            options.keep.write_text(json.dumps(kept, indent=1))
+        results[key] = measure(key, options)
+        print(key, results[key][0], file=sys.stderr, flush=True)
     print_tables(results)
 
 

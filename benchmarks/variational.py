@@ -1,4 +1,4 @@
-"""The same mixtures and priors, written by hand in NumPyro and in Pyro."""
+"""The same mixtures and priors, written by hand in NumPyro."""
 
 import time
 
@@ -81,39 +81,3 @@ def numpyro_svi(x, job, enumerated):
         return elbo
 
     return fit, lambda elbo: {"value": elbo}, None
-
-
-def plain_pyro(x, job):
-    """The tutorials' model with a [K, N, D] likelihood. Five steps stand for 10,000."""
-    import pyro
-    import pyro.distributions as dist
-    import torch
-    from pyro.infer import SVI, TraceEnum_ELBO
-
-    data, shape = torch.tensor(x).float(), (job.k, x.shape[1], 2)
-
-    def model():
-        weights = pyro.sample("weights", dist.Dirichlet(torch.ones(job.k)))
-        chances = pyro.sample("chances", dist.Dirichlet(torch.ones(shape)).to_event(2))
-        with pyro.plate("rows", len(data)):
-            z = pyro.sample("z", dist.Categorical(weights), infer={"enumerate": "parallel"})
-            pyro.sample("x", dist.Bernoulli(chances[z][..., 0]).to_event(1), obs=data)
-
-    def guide():
-        positive = dist.constraints.positive
-        pyro.sample("weights", dist.Dirichlet(pyro.param("a", torch.ones(job.k), positive)))
-        pyro.sample(
-            "chances", dist.Dirichlet(pyro.param("b", torch.ones(shape), positive)).to_event(2)
-        )
-
-    adam = pyro.optim.Adam({"lr": 0.001, "betas": (0.9, 0.9)})
-    svi = SVI(model, guide, adam, TraceEnum_ELBO(max_plate_nesting=1))
-    svi.step()
-
-    def fit():
-        began = time.perf_counter()
-        for _ in range(5):
-            svi.step()
-        return (time.perf_counter() - began) / 5 * 10_000
-
-    return fit, lambda seconds: {"seconds": seconds, "value": 0.0, "note": "extrapolated"}, None

@@ -88,22 +88,20 @@ class Work:
     data: Callable[[], np.ndarray]
     family: str
     k: int
-    peers: tuple[str, ...]
-    target: float
+    peers: tuple[str, ...]  # the likely fastest first, for it sets the others' time limit
     n_starts: int = 1
-    task: str = "em"  # or "svi", or "predict"
+    task: str = "fit"  # or "elbo", against variational peers; or "predict"
     optimum: float | None = None  # where it is published
     n_covariates: int = 0  # the last columns
 
     @property
     def title(self):
-        task = "`predict_proba`" if self.task == "predict" else self.task.upper()
-        starts = f", {self.n_starts} starts" if self.n_starts > 1 else ""
-        return f"{task}: {self.name}, K={self.k}{starts}"
+        starts = f", {self.n_starts} starts" * (self.n_starts > 1)
+        return f"{'`predict_proba`: ' * (self.task == 'predict')}{self.name}, K={self.k}{starts}"
 
 
-LATENT = ("pypolca", "r-polca", "stepmix", "pomegranate")
-PIXELS = ("stepmix", "pomegranate", "pypolca", "r-polca")
+LATENT = ("polcaparallel", "pypolca", "r-polca", "stepmix", "pomegranate")
+PIXELS = ("stepmix", "polcaparallel", "pomegranate", "pypolca", "r-polca")
 NUMPYRO = ("numpyro-by-hand", "numpyro-enumerated")
 GSS82 = "gss82", partial(survey, "gss82"), "categorical", 3
 BFI = "bfi", partial(survey, "bfi", 25), "categorical", 5
@@ -113,26 +111,23 @@ SINGLE = "1,000,000 single counts", partial(counts, 1_000_000, 1, 4), "poisson",
 ITEMS = "200,000 x 20 items", partial(items, 200_000), "categorical", 5
 MILLION = "1,000,000 x 20 items", partial(items, 1_000_000), "categorical", 5
 WORK = {
-    "gss82": Work(*GSS82, LATENT, target=20, n_starts=20, optimum=-2754.5454),
-    "bfi": Work(*BFI, LATENT, target=20, n_starts=20, optimum=-104458.0267),
+    "gss82": Work(*GSS82, LATENT, n_starts=20, optimum=-2754.5454),
+    "bfi": Work(*BFI, LATENT, n_starts=20, optimum=-104458.0267),
     "covariates": Work(
         *("bfi on age and gender", bfi_with_covariates, "categorical", 4, ("r-polca", "stepmix")),
-        target=30,
         n_starts=10,
         optimum=-105278.1911,
         n_covariates=2,
     ),
-    "mnist234": Work(*DIGITS, PIXELS, target=20, n_starts=10),
-    "mnist": Work("all MNIST", mnist, "bernoulli", 10, PIXELS, target=5),
-    "fashion": Work("Fashion-MNIST", fashion, "bernoulli", 10, PIXELS, target=5),
-    "items": Work(*ITEMS, LATENT, target=5),
-    "counts": Work(*COUNTS, ("pomegranate",), target=10),
-    "single": Work(*SINGLE, ("pomegranate",), target=10),
-    "mixed": Work("100,000 x 25 mixed, 10% missing", mixed, "mixed", 5, ("stepmix",), target=10),
-    "svi-mnist": Work(*DIGITS, NUMPYRO, target=5, task="svi"),
-    "svi-bfi": Work(*BFI, NUMPYRO, target=5, task="svi"),
-    "svi-counts": Work(*COUNTS, NUMPYRO[:1], target=5, task="svi"),
-    "svi-recipe": Work(*DIGITS, ("plain-pyro",), target=1000, task="svi"),
-    "svi-em": Work(*DIGITS, ("stepmix",), target=1, task="svi"),
-    "predict": Work(*MILLION, ("stepmix", "pomegranate"), target=3, task="predict"),
+    "mnist234": Work(*DIGITS, PIXELS, n_starts=10),
+    "mnist": Work("all MNIST", mnist, "bernoulli", 10, PIXELS),
+    "fashion": Work("Fashion-MNIST", fashion, "bernoulli", 10, PIXELS),
+    "items": Work(*ITEMS, LATENT),
+    "counts": Work(*COUNTS, ("pomegranate",)),
+    "single": Work(*SINGLE, ("pomegranate",)),
+    "mixed": Work("100,000 x 25 mixed, 10% missing", mixed, "mixed", 5, ("stepmix",)),
+    "predict": Work(*MILLION, ("pomegranate", "stepmix"), task="predict"),
+    "elbo-mnist": Work(*DIGITS, NUMPYRO, task="elbo"),
+    "elbo-bfi": Work(*BFI, NUMPYRO, task="elbo"),
+    "elbo-counts": Work(*COUNTS, NUMPYRO[:1], task="elbo"),
 }

@@ -4,10 +4,9 @@ from dataclasses import replace
 from functools import partial
 
 import torch
-from torch import Tensor
 
 from mixzoo.inference import thresholds
-from mixzoo.inference.algorithms.ascent import Ascent, ascend
+from mixzoo.inference.algorithms.ascent import Ascent, ascend, joined
 from mixzoo.inference.algorithms.em import EM
 from mixzoo.inference.algorithms.quasi_newton import Leap
 from mixzoo.inference.execution.dataset import Dataset
@@ -54,8 +53,8 @@ def fit_em(starts: Starts, settings: Settings, monitor: Monitor) -> Fit:
                 fine, slot = stopping_for(settings, data, polish=True), monitor.checkpoint.slot()
                 final = ascend(em, start, fine, slot=slot, leap=leap)
 
-    history = _joined(earlier.history, final.history) if earlier else final.history
-    path = _joined(earlier.path, final.path) if earlier else final.path
+    history = joined(earlier.history, final.history) if earlier else final.history
+    path = joined(earlier.path, final.path) if earlier else final.path
     parameters = unstacked(final.states)
     order = (order_by_priors if priors_differ(model) else by_falling_share)(model, parameters)
     return Fit(
@@ -97,8 +96,3 @@ def _smaller_but_better(starts: Starts, settings: Settings, final: Ascent) -> Pa
             shares[0] = shares[len(order) :] = shares[0] / (n_twins + 1)
             return stacked(padded(model, own, order, shares))
     return None
-
-
-def _joined(earlier: Parameters, later: Parameters) -> dict[str, Tensor]:
-    """The later steps begin where the earlier ones end."""
-    return {key: torch.cat([earlier[key][:-1], later[key]]) for key in later}

@@ -57,7 +57,7 @@ MOST_BFGS_STEPS, BFGS_TOLERANCE = 100, 0.1  # the latter as a share of the ascen
 LONGEST_BFGS_STEP, LEAST_CURVATURE = 1.0, 0.1  # on the unconstrained scale
 
 # SVI
-RETRACED_STEPS, RETRACED_WORK = 120, 3e9  # the most for which SVI repeats the winner's ascent
+SCREENING_SLACK = 3.0  # times the tolerance, at which CAVI leaves the rest to Pyro
 AUTO_BATCH, AUTO_BATCH_PAST = 16_384, 1_000_000  # rows, and the patterns from which that is faster
 ADAM_RATE, ADAM_WINDOW = 0.05, 100
 ADAM_HALVINGS, NATURAL_HALVINGS = 7, 3  # of the step size, before a noisy fit has converged

@@ -1,6 +1,7 @@
 """A fit by SVI: CAVI screens the starts, and Pyro's loop fits the winner."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -12,11 +13,17 @@ from mixzoo.data.errors import InputError
 from mixzoo.guides.mean_field import MeanField
 from mixzoo.guides.mixture import MixtureGuide
 from mixzoo.inference import thresholds
-from mixzoo.inference.algorithms.ascent import Ascent, ascend
+from mixzoo.inference.algorithms.ascent import MOVE, Ascent, ascend, joined
 from mixzoo.inference.algorithms.cavi import CAVI
 from mixzoo.inference.algorithms.elbo import ChunkedELBO
 from mixzoo.inference.algorithms.noisy import NoisyLoop
-from mixzoo.inference.algorithms.optimizers import Adam, NaturalGradient, read_store, write_store
+from mixzoo.inference.algorithms.optimizers import (
+    GRADIENT_NORM,
+    Adam,
+    NaturalGradient,
+    read_store,
+    write_store,
+)
 from mixzoo.inference.algorithms.quasi_newton import Leap
 from mixzoo.inference.algorithms.svi import PyroSVI
 from mixzoo.inference.execution.dataset import Dataset
@@ -28,7 +35,7 @@ from mixzoo.inference.search.labelling import by_falling_share, priors_differ
 from mixzoo.inference.search.race import Race
 from mixzoo.inference.search.ranking import are_lone
 from mixzoo.inference.search.starts import Starts
-from mixzoo.inference.search.stopping import stopping_for, until_converged
+from mixzoo.inference.search.stopping import for_screening, stopping_for
 from mixzoo.inference.settings import Settings
 from mixzoo.models.batch import Batch
 from mixzoo.models.membership.base import SHARES
@@ -55,34 +62,47 @@ def fit_svi(starts: Starts, settings: Settings, monitor: Monitor) -> Fit:
             return _fit(mean_field, starts, run_svi(mean_field.update(no_data)))
         # Steps without a closed form are too slow to repeat a search that EM has just made.
         only = starts.same_size if starts.is_auto and screen().has_inner_steps else None
-        if (only or starts.wave_size == 1) and not relabel:
+        prescribed = starts.given is not None or settings.n_steps is not None
+        if (only or (starts.wave_size == 1 and (prescribed or noisy))) and not relabel:
             fit = _fit(mean_field, starts, run_svi(screen().init(only or starts.draw(1))))
-            prescribed = starts.given is not None or settings.n_steps is not None
             if prescribed or not are_lone(model, torch.tensor(fit.sizes, device="cpu")).any():
                 return fit
-        race = Race(starts, screen, until_converged(settings, data), monitor)
+        race = Race(starts, screen, for_screening(settings, data), monitor)
         race.run(f"SVI K={model.n_components}, screening starts", relabel)
-        retraced = not noisy and settings.n_steps is None and _is_quick_to_retrace(race)
-        final = run_svi(race.winner.start if retraced else race.winner.states)
-        # Rounding can tip a start that lay between two optima.
-        if retraced and float(final.objectives[0]) < race.winner.objective - race.margin:
-            final = run_svi(race.winner.states)
-        return _fit(mean_field, starts, final, race)
+        winner = race.winner.ascent
+        # Steps on a sample, or before a given number of them, are no part of the history.
+        if noisy or settings.n_steps is not None or data.for_search is not data:
+            return _fit(mean_field, starts, run_svi(winner.states), race)
+        return _fit(
+            mean_field, starts, _finished(winner, mean_field, data, settings, monitor), race
+        )
 
 
-def _is_quick_to_retrace(race: Race) -> bool:
-    """Whether Pyro's loop can repeat the winner's ascent from its random start."""
-    steps, data = len(race.winner.ascent.history["objective"]), race.starts.data
-    work = steps * data.n_cells * race.starts.model.n_components
-    return (
-        steps <= thresholds.RETRACED_STEPS
-        and work < thresholds.RETRACED_WORK
-        and data.for_search is data
-    )
+def _finished(
+    screened: Ascent, mean_field: MeanField, data: Dataset, settings: Settings, monitor: Monitor
+) -> Ascent:
+    """The whole ascent: the winner's steps in the screening, and then Pyro's to the top."""
+    elbos, space = screened.history["objective"], mean_field.space
+    steps_left = settings.model_copy(update={"max_steps": settings.max_steps - len(elbos) + 1})
+    gain = float(elbos[-1] - elbos[-4]) if len(elbos) > 3 else None
+    final = _run_svi(mean_field, data, steps_left, monitor, screened.states, gain)
+    # A whole natural-gradient step is the natural gradient itself.
+    moves = space.first(thresholds.MOST_RECORDED).unflatten(screened.history[MOVE])
+    norms = {name: own.reshape(len(elbos), -1).norm(dim=1) for name, own in moves.items()}
+    unknown = torch.full_like(elbos, math.nan)
+    earlier = {"objective": elbos, "loss": -elbos}
+    earlier |= {GRADIENT_NORM + name: norms.get(name, unknown) for name in space.shapes}
+    history, path = joined(earlier, final.history), joined(screened.path, final.path)
+    return final._replace(history=history, path=path)
 
 
 def _run_svi(
-    mean_field: MeanField, data: Dataset, settings: Settings, monitor: Monitor, start: Parameters
+    mean_field: MeanField,
+    data: Dataset,
+    settings: Settings,
+    monitor: Monitor,
+    start: Parameters,
+    gain: float | None = None,
 ) -> Ascent:
     stopping = stopping_for(settings, data)  # no one quotes a variational fit to its last digit
     with monitor.bar(f"SVI K={mean_field.model.n_components}", settings.n_steps, delay=0) as bar:
@@ -93,7 +113,7 @@ def _run_svi(
 
         algorithm = PyroSVI(mean_field, data, settings.seed)
         slot, leap = monitor.checkpoint.slot(), Leap.if_it_pays(algorithm)
-        return ascend(algorithm, start, stopping, slot=slot, tick=tick, leap=leap)
+        return ascend(algorithm, start, stopping, slot=slot, tick=tick, leap=leap, gain=gain)
 
 
 def _run_noisy_svi(
@@ -123,8 +143,14 @@ def _run_noisy_svi(
 
     state: Parameters = stacked(data.workers.agreed(read_store(space.shapes)))
     if size and natural and settings.n_steps is None:
-        # Every row has its say once, so that the posterior is as narrow as the data allows.
-        state = CAVI(mean_field, data).step(state).following
+        # The minibatches' noise is many times the posterior's SD, so a few steps take every row.
+        with monitor.bar(f"SVI K={model.n_components}, all rows") as bar:
+            rule, slot = (
+                replace(stopping_for(settings, data), record=False),
+                monitor.checkpoint.slot(),
+            )
+            on_all = CAVI(mean_field, data)
+            state = ascend(on_all, state, rule, slot=slot, tick=lambda _: bar.update()).states
     history, steps = ended.history(model.device), [own.step for own in ended.judgements]
     states = [*(own.parameters for own in ended.judgements[:-1]), unstacked(state)]
     path = {name: torch.stack([own[name] for own in states]) for name in recorded}

@@ -4,9 +4,7 @@ Every likelihood, E-step, gradient and prediction in the zoo goes through :class
 """
 
 import math
-import warnings
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
 from itertools import accumulate, compress
 from typing import Any, NamedTuple
 
@@ -18,6 +16,7 @@ from torch import Tensor
 
 from mixzoo.data import blocks
 from mixzoo.data.blocks import is_sparse
+from mixzoo.models.lookups import Choices, Lookups
 from mixzoo.models.precision import all_digits
 
 
@@ -48,7 +47,7 @@ class Quadratic(NamedTuple):
             torch.mul(column, columns[: len(own)], out=own)
 
 
-type Matrix = NDArray[Any] | scipy.sparse.csr_array | Shifted | Quadratic
+type Matrix = NDArray[Any] | scipy.sparse.csr_array | Choices | Shifted | Quadratic
 """Features [N, F]: numbers or, in a boolean array, indicators."""
 
 _SMALL = 1 << 15  # below this many cells, one dense product beats any cleverness
@@ -79,7 +78,7 @@ class Features:
         self._dense = _Dense(list(compress(arrays, np.logical_not(listed))), device)
         self._sparse = None
         if any(listed):
-            self._sparse = _Lists(list(compress(arrays, listed)), device)
+            self._sparse = Lookups(list(compress(arrays, listed)), device)
             is_listed = np.repeat(listed, widths)
             order = np.argsort(is_listed, kind="stable")  # dense features first
             self._order, self._undo = (
@@ -88,10 +87,16 @@ class Features:
             self._n_dense = int((~is_listed).sum())
 
     def _worth_listing(self, piece: Any, device: torch.device) -> bool:
-        may_be_sparse = is_sparse(piece) or (isinstance(piece, np.ndarray) and piece.dtype == bool)
-        if not may_be_sparse or self.n_rows * self.width < _SMALL or not piece.shape[1]:
+        if self.n_rows * self.width < _SMALL or not piece.shape[1]:
             return False
-        ones = np.count_nonzero(piece) if isinstance(piece, np.ndarray) else piece.nnz
+        if isinstance(piece, Choices):
+            ones = piece.codes.size
+        elif isinstance(piece, np.ndarray) and piece.dtype == bool:
+            ones = int(np.count_nonzero(piece))
+        elif is_sparse(piece):
+            ones = piece.nnz
+        else:
+            return False
         return bool(ones < _SPARSE[device.type] * np.prod(piece.shape))
 
     def scores(self, coefficients: Tensor) -> Tensor:
@@ -117,7 +122,7 @@ class Features:
             return coefficients @ self._dense.rows(coefficients.dtype)
         ordered = coefficients.index_select(1, self._order)
         dense, listed = ordered[:, : self._n_dense], ordered[:, self._n_dense :]
-        by_row = self._sparse.by_row.times(listed.T.contiguous())  # [N, M]
+        by_row = self._sparse.times(_transposed(listed))  # [N, M]
         if self._n_dense == 1:
             return torch.add(by_row.T, dense, out=by_row.new_empty(by_row.shape[::-1]))
         return (dense @ self._dense.rows(dense.dtype)).add_(by_row.T)
@@ -129,7 +134,7 @@ class Features:
             dense = weights.sum(1, keepdim=True)
         else:
             dense = weights @ self._dense.rows(weights.dtype).T
-        listed = self._sparse.by_feature.times(weights.T.contiguous()).T
+        listed = self._sparse.transposed_times(_transposed(weights)).T
         return torch.cat([dense, listed], dim=1).index_select(1, self._undo)
 
     def differentiable_scores(self, coefficients: Tensor) -> Tensor:
@@ -143,16 +148,9 @@ class Features:
         return listed + _DENSE_BYTES * self._dense.size
 
 
-def indicators(index: NDArray[Any], present: NDArray[np.bool_], width: int) -> Matrix:
-    """Row n has a one at ``index[n, d]`` wherever ``present[n, d]``."""
-    n_rows, n_columns = index.shape
-    if present.all():
-        columns, starts = index.ravel(), np.arange(n_rows + 1, dtype=np.int32) * n_columns
-    else:
-        columns, starts = index[present], np.zeros(n_rows + 1, np.int32)
-        np.cumsum(np.count_nonzero(present, axis=1), out=starts[1:])
-    ones = np.ones(len(columns), dtype=bool)
-    return scipy.sparse.csr_array((ones, columns, starts), shape=(n_rows, width))
+def _transposed(matrix: Tensor) -> Tensor:
+    """A copy. With a third dimension, PyTorch takes a path that is twice as fast for thin ones."""
+    return matrix[None].mT.contiguous()[0]
 
 
 def interleaved(block: Any, *terms: NDArray[Any]) -> Matrix:
@@ -192,6 +190,10 @@ class _Dense:
         for target, piece in zip(rows.split(widths), pieces, strict=True):
             if isinstance(piece, Quadratic):
                 piece.write(target)
+            elif isinstance(piece, Choices):
+                codes = torch.from_numpy(piece.codes).to(device).T  # [D, N]
+                levels = torch.arange(piece.n_levels, dtype=codes.dtype, device=device)
+                target.copy_((codes[:, None] == levels[:, None]).flatten(end_dim=1))
             else:  # indicators cross to the device as bytes
                 target.copy_(torch.from_numpy(blocks.dense(piece)).to(device).T)
         self._rows = {torch.float64: rows}
@@ -202,75 +204,3 @@ class _Dense:
         if dtype not in self._rows:
             self._rows[dtype] = self._rows[torch.float64].to(dtype)
         return self._rows[dtype]
-
-
-class _Lists:
-    def __init__(self, pieces: Sequence[Any], device: torch.device) -> None:
-        lists = [_list_ones(p) if isinstance(p, np.ndarray) else p for p in pieces]
-        self._lists = lists[0] if len(lists) == 1 else scipy.sparse.hstack(lists, format="csr")
-        self._device = device
-        self.nbytes = int(self._lists.nnz) * (13 if self._lists.dtype == bool else 20)
-        self.by_row = _SparseMatrix(self._lists, device)  # [N, F]
-
-    @cached_property
-    def by_feature(self) -> "_SparseMatrix":
-        """[F, N]. Prediction never needs it."""
-        return _SparseMatrix(self._lists.T.tocsr(), self._device)
-
-
-class _SparseMatrix:
-    def __init__(self, lists: Any, device: torch.device) -> None:
-        self._starts, self._places = (
-            torch.from_numpy(index.astype(np.int32, copy=False)).to(device)
-            for index in (lists.indptr, lists.indices)
-        )
-        self._are_ones, size = lists.dtype == bool, int(lists.nnz)
-        if self._are_ones:
-            values = _ones(1 << size.bit_length(), device)[:size]
-        else:
-            values = torch.from_numpy(lists.data).to(device)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
-            self._matrix = torch.sparse_csr_tensor(
-                self._starts,
-                self._places,
-                values,
-                lists.shape,
-                device=device,
-                check_invariants=False,
-            )
-
-    def times(self, table: Tensor) -> Tensor:
-        if table.dtype == torch.float64:
-            return self._matrix @ table
-        # Two to three times as fast as the sparse product, but only in single precision.
-        return torch.nn.functional.embedding_bag(
-            self._places,
-            table,
-            self._starts,
-            mode="sum",
-            per_sample_weights=self._single_values,
-            include_last_offset=True,
-        )
-
-    @cached_property
-    def _single_values(self) -> Tensor | None:
-        return None if self._are_ones else self._matrix.values().float()
-
-
-@lru_cache(maxsize=2)
-def _ones(size: int, device: torch.device) -> Tensor:
-    """The values of every list of ones, held once."""
-    return torch.ones(size, dtype=torch.float64, device=device)
-
-
-def _list_ones(indicators: np.ndarray[Any, Any]) -> scipy.sparse.csr_array:
-    """What ``csr_array(indicators)`` gives, five times sooner."""
-    n_rows, width = indicators.shape
-    places = np.flatnonzero(indicators)
-    firsts = np.arange(n_rows + 1) * width
-    starts = np.searchsorted(places, firsts).astype(np.int32)
-    columns = places.astype(np.int32)
-    columns -= np.repeat(firsts[:-1].astype(np.int32), np.diff(starts))
-    ones = np.ones(len(columns), dtype=bool)
-    return scipy.sparse.csr_array((ones, columns, starts), shape=indicators.shape)

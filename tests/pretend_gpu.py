@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from mixzoo.models import kernel, matrices
+from mixzoo.models import kernel, lookups, matrices
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 READS = {"item", "tolist", "nonzero", "equal", "allclose", "__bool__", "__float__", "__int__"}
@@ -133,7 +133,7 @@ def pretend_gpu(capacity=1 << 34):
         "default_generators": [torch.default_generator],
     }
     with ExitStack() as stack:
-        for cache in (kernel._ones, matrices.triangle):  # which would keep marked tensors
+        for cache in (lookups._ones, matrices.triangle):  # which would keep marked tensors
             stack.callback(cache.cache_clear)
         stack.enter_context(patch.multiple(torch.cuda, **answers))
         stack.enter_context(

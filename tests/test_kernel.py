@@ -8,11 +8,14 @@ import torch
 from mixzoo.data import patterns
 from mixzoo.data.table import Table
 from mixzoo.models.kernel import Features, Quadratic, Shifted
+from mixzoo.models.lookups import Choices
 
 
 def written_out(piece):
     if isinstance(piece, Shifted):
         return piece.lists.toarray() + np.outer(piece.scale, piece.base)
+    if isinstance(piece, Choices):
+        return (piece.codes[..., None] == np.arange(piece.n_levels)).reshape(piece.shape)
     if isinstance(piece, Quadratic):
         later, earlier = np.tril_indices(3)
         return np.c_[piece.columns, piece.columns[:, later] * piece.columns[:, earlier]]
@@ -21,7 +24,7 @@ def written_out(piece):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 @pytest.mark.parametrize(("dtype", "error"), [(torch.float64, 1e-10), (torch.float32, 5e-3)])
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(32))
 def test_both_products(seed, dtype, error, device):
     rng = np.random.default_rng(seed)
     n_rows = int(rng.choice([1, 40, 3000]))
@@ -32,8 +35,10 @@ def test_both_products(seed, dtype, error, device):
         lambda: scipy.sparse.random_array((n_rows, 20), density=0.05, format="csr", rng=rng),
         lambda: Shifted(kinds[3](), rng.normal(size=20), rng.random(n_rows)),
         lambda: Quadratic(rng.normal(size=(n_rows, 3))),
+        lambda: Choices(rng.integers(-1, 3, (n_rows, 7), np.int8), 3),
+        lambda: Choices(rng.integers(40, size=(n_rows, 2), dtype=np.int8), 40),
     ]
-    pieces = [kinds[kind]() for kind in rng.integers(6, size=rng.integers(1, 5))]
+    pieces = [kinds[kind]() for kind in rng.integers(8, size=rng.integers(1, 5))]
     dense = np.hstack([np.ones((n_rows, 1)), *map(written_out, pieces)])
     features = Features(pieces, torch.device(device))
     for product, matrix in ((features.scores, dense.T), (features.sums, dense)):

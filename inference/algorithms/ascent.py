@@ -19,6 +19,7 @@ from mixzoo.inference.execution.checkpoint import Checkpoint, Slot
 from mixzoo.models.part import FLOOR
 from mixzoo.models.spaces import Parameters, Space
 
+MOVE = "move"  # in a history, how far a plain step would move each recorded number
 Leaping = Callable[[Tensor, float], Tensor]  # states [S, P] and a tolerance, to better states
 
 
@@ -37,6 +38,7 @@ class Stopping:
     patience: float | None = None
     record: bool = True
     lift: float = 0.0
+    record_moves: bool = False
 
 
 class Ascent(NamedTuple):
@@ -102,13 +104,17 @@ def ascend(
     slot: Slot | None = None,
     tick: Callable[[Tensor], object] | None = None,
     leap: Leaping | None = None,
+    gain: float | None = None,
 ) -> Ascent:
-    """``groups`` [S] number separate races; ``lead`` is the best objective of earlier starts."""
+    """``groups`` [S] number separate races; ``lead`` is the best objective of earlier starts.
+
+    With the ``gain`` of its last cycle, an earlier ascent goes on from where it ended.
+    """
     slot, space = slot or Checkpoint().slot(), algorithm.space
     loop = slot.load(space.device, Ascent, _Loop, _Climbers, _Finished, _Record)
     if isinstance(loop, Ascent):
         return loop
-    loop = loop or _begin(space.flatten(states))
+    loop = loop or _begin(space.flatten(states), gain)
     del loop.records[loop.step :]
     recorded = space.first(thresholds.MOST_RECORDED)
     while len(loop.climbers.start):
@@ -123,11 +129,12 @@ def ascend(
     return ascent
 
 
-def _begin(states: Tensor) -> _Loop:
+def _begin(states: Tensor, gain: float | None) -> _Loop:
     lowest = states.new_full((len(states),), -math.inf)
     numbers = torch.arange(len(states), device=states.device)
     longest = torch.full_like(lowest, thresholds.FIRST_JUMP)
-    climbers = _Climbers(numbers, states, lowest, states, lowest, -lowest, longest)
+    gains = torch.full_like(lowest, math.inf if gain is None else gain)
+    climbers = _Climbers(numbers, states, lowest, states, lowest, gains, longest)
     return _Loop(0, climbers, _Finished(lowest, states, lowest > 0), [])
 
 
@@ -149,9 +156,10 @@ def _advance(
     kept = None if old.length is None else objective >= old.objective
     if stopping.record:
         own = state if n_recorded == state.shape[1] else state[:, :n_recorded].clone()
-        loop.records.append(
-            _Record(old.start, own, {"objective": objective, **step.diagnostics}, kept)
-        )
+        history = {"objective": objective, **step.diagnostics}
+        if stopping.record_moves:
+            history[MOVE] = following[:, :n_recorded] - own
+        loop.records.append(_Record(old.start, own, history, kept))
 
     new, converged, leaving = old, None, None
     if kept is not None and phase == _AT_JUMP:  # which is judged after one more step
@@ -166,7 +174,9 @@ def _advance(
         new = new._replace(longest=longest, length=None, first=None, second=None)
     new = new._replace(objective=objective, state=following)
 
-    if phase == _AT_ORIGIN:
+    if not loop.step:
+        new = new._replace(origin_objective=objective)
+    elif phase == _AT_ORIGIN:
         gain = objective - old.origin_objective
         new = new._replace(origin=state, origin_objective=objective, gain=gain)
         if tolerance is not None:
@@ -246,6 +256,11 @@ def _jump(
         narrowed = torch.linalg.cholesky_ex(landed[name] - (1 - most) * before[name]).info.bool()
         landed[name] = before[name].where(narrowed[..., None, None], landed[name])
     return space.flatten(algorithm.project(landed)), length
+
+
+def joined(earlier: Parameters, later: Parameters) -> dict[str, Tensor]:
+    """Two histories or paths, of which the later begins where the earlier ends."""
+    return {key: torch.cat([earlier[key][:-1], later[key]]) for key in later}
 
 
 def _history_of(

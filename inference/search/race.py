@@ -21,9 +21,8 @@ from mixzoo.models.spaces import Parameters, stacked, unstacked
 
 
 class Entry(NamedTuple):
-    """One start, and where it led."""
+    """Where one start led."""
 
-    start: Parameters
     ascent: Ascent
     standing: Standing
 
@@ -196,7 +195,6 @@ class Race:
         ascent = self._ascend(states, lead)
         ends = standings(ascent, self.algorithm, self.starts.model, self._sample, self._dtype)
         best = place_of_best(ends)
-        start = stacked(unstacked(states, best))
         objectives = [end.objective for end in ends]
         if objectives[best] < max(objectives):
             # It was not the leader, so it may have been dropped, and its path was not kept.
@@ -207,7 +205,7 @@ class Race:
             states=stacked(unstacked(ascent.states, best)),
             converged=ascent.converged[best, None],
         )
-        return Entry(start, own, ends[best]), objectives
+        return Entry(own, ends[best]), objectives
 
     def _ascend(self, states: Parameters, lead: float) -> Ascent:
         slot, tick = self.monitor.checkpoint.slot(), lambda _: self._bar.update()

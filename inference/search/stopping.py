@@ -1,5 +1,7 @@
 """When to stop, for data of a given size."""
 
+from dataclasses import replace
+
 from mixzoo.data.patterns import Patterns
 from mixzoo.inference import thresholds
 from mixzoo.inference.algorithms.ascent import Stopping
@@ -29,8 +31,15 @@ def stopping_for(settings: Settings, data: Dataset, polish: bool = False) -> Sto
 
 
 def until_converged(settings: Settings, data: Dataset) -> Stopping:
-    """The rule for screening starts and for refits, which ``n_steps`` doesn't bind."""
+    """The rule for refits, which ``n_steps`` doesn't bind."""
     return stopping_for(settings.model_copy(update={"n_steps": None}), data)
+
+
+def for_screening(settings: Settings, data: Dataset) -> Stopping:
+    """Near enough to the top to tell SVI's starts apart. Pyro takes the winner from there."""
+    rule = until_converged(settings, data)
+    assert rule.tolerance is not None
+    return replace(rule, tolerance=thresholds.SCREENING_SLACK * rule.tolerance, record_moves=True)
 
 
 def same_optimum(patterns: Patterns, n_parameters: int, best: float) -> float:

@@ -14,7 +14,6 @@ A mixture of this family is the following Pyro model, for levels ``x`` [N, D] fr
 
 from typing import Any
 
-import numpy as np
 import pyro.distributions as dist
 import torch
 from torch import Tensor
@@ -23,7 +22,8 @@ from torch.distributions import Distribution, constraints
 from mixzoo.data.blocks import Block
 from mixzoo.models.families.base import ExponentialFamily, Summary
 from mixzoo.models.families.rates import prior_answers
-from mixzoo.models.kernel import Matrix, indicators
+from mixzoo.models.kernel import Matrix
+from mixzoo.models.lookups import Choices
 from mixzoo.models.part import Natural, Statistics, floored_log
 from mixzoo.models.spaces import Parameters
 
@@ -53,8 +53,7 @@ class Categorical(ExponentialFamily):
         return self.n_columns * self.n_levels
 
     def features(self, values: Block) -> Matrix:
-        first = np.arange(self.n_columns, dtype=np.int32) * self.n_levels  # [D]
-        return indicators(values + first, values >= 0, self.n_features)
+        return Choices(values, self.n_levels)
 
     def natural(self, probability: Tensor) -> Natural:
         return Natural(floored_log(probability).flatten(-2))  # [..., K, D * L]

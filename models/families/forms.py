@@ -18,7 +18,8 @@ from mixzoo.data.table import CONTINUOUS
 from mixzoo.models import newton
 from mixzoo.models.families import checks
 from mixzoo.models.gaps import Gaps
-from mixzoo.models.kernel import Matrix, Shifted, indicators
+from mixzoo.models.kernel import Matrix, Shifted
+from mixzoo.models.lookups import indicators
 from mixzoo.models.part import EMPTY, KernelForm, Natural, Statistics
 from mixzoo.models.spaces import Parameters
 
