@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,12 +14,12 @@ from mixzoo.analysis import thresholds
 from mixzoo.analysis.criteria import separation
 from mixzoo.analysis.health import n_outcomes
 from mixzoo.analysis.predictive import predictive_check
-from mixzoo.data.blocks import dense, has_gaps
+from mixzoo.data.blocks import dense, has_gaps, is_missing
 from mixzoo.data.errors import InputError
 from mixzoo.inference.assignment import Scorer
 from mixzoo.inference.result import Fit
 
-UNDER_A_DESIGN = "the predictive check draws independent rows, which those of a design are not"
+UNDER_A_DESIGN = "the predictive check assumes independent rows, unlike a sampling design"
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,24 @@ class Goodness:
     g2_p: float | None = None
     x2_p: float | None = None
     withheld: str | None = None
+
+
+class Missingness(NamedTuple):
+    share: float  # of the cells
+    n_blank: int  # rows in which every item is missing
+
+
+def missingness(fit: Fit) -> Missingness:
+    """Under a sampling design, both are weighted."""
+    if "missingness" not in fit.cache:
+        n_cells, n_blank, width = 0.0, 0.0, len(fit.schema.columns)
+        for part in fit.training_data():
+            of_rows = sum(is_missing(own).sum(axis=1) for own in part.blocks if has_gaps(own))
+            n_cells += np.sum(part.frequency * of_rows)
+            n_blank += np.sum(part.frequency * (of_rows == width))
+        fit.cache["missingness"] = Missingness(n_cells / fit.n_rows / width, round(n_blank))
+    found: Missingness = fit.cache["missingness"]
+    return found
 
 
 @dataclass(eq=False)
@@ -46,7 +65,7 @@ class Checks:
             return Goodness(withheld="G² and X² are for yes/no and multiple-choice items only.")
         if fit.design_df is not None:
             return Goodness(
-                withheld="G² and X² are withheld: under a sampling design they are no chi-squares."
+                withheld="G² and X² are withheld: they don't allow for a sampling design."
             )
         if fit.model.logit:
             return Goodness(

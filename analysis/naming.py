@@ -14,7 +14,7 @@ def tidy_names(names: object) -> tuple[str, ...]:
     """Each on one line. They must tell the clusters apart."""
     if isinstance(names, str | dict | set) or not hasattr(names, "__iter__"):
         raise InputError("give the clusters' names as a list, in the order of their numbers")
-    tidy = tuple(" ".join(spell(name).split()) if name is not None else "" for name in names)
+    tidy = tuple("" if pd.isna(name) is True else spell(name) for name in names)
     if not all(tidy):
         raise InputError(f"the name of cluster {tidy.index('')} is empty")
     if repeated := [name for name in tidy if tidy.count(name) > 1]:

@@ -65,7 +65,8 @@ SHAPE_TIE = 0.5  # of BIC, by which a later shape must be better
 LEAST_SEPARATION = 0.005  # a difference of probabilities, below which a column isn't mentioned
 WORTH_AN_ANSWER = 0.03  # what a further answer of a scale must add to that difference
 SEPARATION_BINS = 20
-ON_EITHER_SIDE = 0.15  # the share of the rest above and below a cluster that is "in between"
+# A cluster is "in between" if this share of the rest lies so many of its SDs away on each side
+ON_EITHER_SIDE, APART = 0.15, 0.5
 SHIFTED = 0.25  # SDs between two means, below which it is their spread that differs
 LABEL_P = 0.01  # under which the clusters are said to differ in a label
 MOST_KNOWN_GROUPS = 12  # a label of numbers with more values than this, and than K, is an amount

@@ -24,7 +24,7 @@ def _parsed(entry: str, sheet: Sheet) -> list[list[str]]:
 
     def refusal(reason: str) -> InputError:
         hint = suggestion(entry, sheet.names)
-        return InputError(f"the covariate {entry!r} is no column ({hint}), and {reason}")
+        return InputError(f"the covariate {entry!r} is not a column ({hint}), and {reason}")
 
     try:
         formula = Formula(entry)

@@ -1,16 +1,19 @@
 """What to call each column where there is no room for a whole question."""
 
 import re
-from collections import Counter
+import unicodedata
 from collections.abc import Iterable
 from itertools import takewhile
 from typing import NamedTuple
 
 from mixzoo.data.table import Column
 
-_LONG, _SAME_WORDS, _SHORTEST = 40, 3, 12
+_LONG, _VERY_LONG = 40, 72  # in the widths of Latin letters
+_SAME_WORDS, _SHORTEST = 3, 12
 # Survey tools join a grid's question to each of its rows: "stem [row]", "stem - row", "stem: row".
-_GRID_ROW = re.compile(r"(.{12,}?)(?:\s*\[(.+)\]|\s+[-–—]\s+(.+)|(?<=[?:])\s+(.+))", re.DOTALL)
+_GRID_ROW = re.compile(r"(.{8,}?)(?:\s*\[(.+)\]|\s+[-–—]\s+(.+)|(?<=[?:])\s+(.+))", re.DOTALL)
+# Without such a word, an answer would seem to mean its opposite.
+_NEGATION = re.compile(r"\b(not?|never|least|avoid|without|dislike)\b|n['’]t\b", re.IGNORECASE)
 
 
 class Title(NamedTuple):
@@ -19,20 +22,27 @@ class Title(NamedTuple):
 
 
 def titles_of(columns: Iterable[Column]) -> dict[str, Title]:
-    """By name. The rows of a grid question keep only the part of their title that differs."""
+    """By name. The rows of a grid question are called by the part of their title that differs.
+
+    The rest follows in brackets wherever it can't go without saying.
+    """
     named = {column.name: column for column in columns}
     whole = {name: column.question or name for name, column in named.items()}
     short = _rows_of_grids(whole)
     short |= _without_shared_words({n: text for n, text in whole.items() if n not in short})
-    times, titles = Counter(own.text for own in short.values()), {}
+    has_several, titles = len({own.stem for own in short.values()}) > 1, {}
     for name, column in named.items():
         text, stem = short.get(name, Title(whole[name]))
         if column.multi_select and not stem:
             text = followed_by(column.origin, str(column.tick))
-        if stem and times[text] > 1:  # two grids ask about the same things
+        if stem and (has_several or _NEGATION.search(stem)):
             text = f"{text} ({stem})"
         titles[name] = Title(f"{name}. {text}" if column.question else text, stem)
     return titles
+
+
+def width_of(text: str) -> int:
+    return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in text)
 
 
 def followed_by(title: str, text: str) -> str:
@@ -45,7 +55,7 @@ def _rows_of_grids(texts: dict[str, str]) -> dict[str, Title]:
         if found := _GRID_ROW.fullmatch(text):
             stem, row = filter(None, found.groups())
             grids.setdefault(stem, {})[name] = Title(row, stem)
-    long = (rows for rows in grids.values() if any(len(texts[name]) > _LONG for name in rows))
+    long = (rows for rows in grids.values() if any(width_of(texts[name]) > _LONG for name in rows))
     return {name: title for rows in long if len(rows) > 1 for name, title in rows.items()}
 
 
@@ -53,7 +63,7 @@ def _without_shared_words(texts: dict[str, str]) -> dict[str, Title]:
     """For long titles that begin alike, with nothing to mark where that ends."""
     groups: dict[tuple[str, ...], dict[str, list[str]]] = {}
     for name, text in texts.items():
-        if len(text) > _LONG:
+        if len(text) > _VERY_LONG:
             groups.setdefault(tuple(text.split()[:_SAME_WORDS]), {})[name] = text.split()
     titles = {}
     for group in groups.values():

@@ -255,6 +255,8 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
 
     def results(self, relations: Relations | None = None, sweep: Sweep | None = None) -> Results:
         """What a paper reports. ``sweep`` is the comparison of K that chose this model."""
+        if not isinstance(relations, Relations | None):
+            raise InputError("relations must be what mixzoo.relate returned")
         self._complete()
         fit = self._result
         sweep = sweep or paper.sweep_of(fit, is_auto=self.n_components == "auto")

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from mixzoo.analysis.agreement import Confusion
-from mixzoo.analysis.describing.contrasts import leading_contrasts
+from mixzoo.analysis.describing.contrasts import RANGE, leading_contrasts
 from mixzoo.analysis.describing.label import label_contrasts
 from mixzoo.analysis.naming import named
 from mixzoo.data.schema import Schema
@@ -16,7 +16,7 @@ from mixzoo.models.membership.base import SHARES
 from mixzoo.report.reading import cut
 
 N_FINDINGS = 5
-_DIRECTIONS = {"varied": "more varied", "uniform": "less varied"}
+_OF_SPREAD = {"varied": "more varied", "uniform": "less varied"}
 
 
 def title_of(schema: Schema, name: str) -> str:
@@ -28,12 +28,13 @@ def describe(fit: Fit, n_each: int = N_FINDINGS) -> pd.DataFrame:
     table = leading_contrasts(fit, n_each)
     table.insert(1, "weight", fit.weights[table["component"].to_numpy(int)])
     table["description"] = [_of_column(fit, row) for row in table.itertuples()]
-    return named(table, fit)
+    return named(table.drop(columns=RANGE), fit)
 
 
 def describe_label(confusion: Confusion, label: str) -> dict[int, str]:
     """A sentence for each cluster, if the clusters differ in the label."""
     title = cut(label, 48) + ", by weekday" * confusion.by_weekday
+    title += ", unweighted" * (confusion.fit.design_df is not None)
     rows: list[Any] = list(label_contrasts(confusion, label).itertuples())
     return {
         row.component: f"{title}: {_of_answers(row, 'are') if row.answers else _of_mean(row)}"
@@ -46,7 +47,18 @@ def size_in_words(fit: Fit, k: int) -> str:
     words = f"{_percents(fit.weights[k])[0]} of the {whole}"
     if fit.intervals is None or fit.n_clusters == 1 or fit.intervals[SHARES].isnan().any():
         return words
-    return words + " (95% interval {} to {})".format(*_percents(*fit.intervals[SHARES][1:, k]))
+    return words + " (95% interval {}–{})".format(*_percents(*fit.intervals[SHARES][1:, k]))
+
+
+def doubt_of_sizes(fit: Fit) -> str:
+    """Empty unless an interval had to be widened to hold its estimate."""
+    if fit.interval_ess is None or fit.intervals is None:
+        return ""
+    ends = fit.intervals[SHARES][1:, : fit.n_clusters].numpy()
+    return (
+        "The clusters overlap so much that quite other sizes fit about as well. Some estimates lie "
+        "outside the posterior's central 95%, so their intervals were widened to include them."
+    ) * bool((ends == fit.weights[: fit.n_clusters]).any())
 
 
 def _of_column(fit: Fit, row: Any) -> str:
@@ -75,14 +87,19 @@ def _of_answers(row: Any, verb: str, answers: list[str] | None = None) -> str:
 
 
 def _of_mean(row: Any) -> str:
-    """With enough digits to tell the two figures apart."""
-    largest = max(abs(row.value), abs(row.rest), 1e-12)
-    differs = row.direction in ("high", "low")
-    step = max(abs(row.value - row.rest), largest / (1e6 if differs else 10))
+    """With enough digits to tell the figures apart."""
+    is_between = row.direction == "in between"
+    figures = [row.value, *((row.lowest, row.highest) if is_between else (row.rest,))]
+    largest = max(*map(abs, figures), 1e-12)
+    step = min(abs(row.value - other) for other in figures[1:])
+    step = max(step, largest / (10 if row.direction in _OF_SPREAD else 1e6))
     decimals = max(0, 1 - math.floor(math.log10(largest)), -math.floor(math.log10(step / 2)))
-    value, rest = (f"{own:z,.{decimals}f}" for own in (row.value, row.rest))
-    direction = _DIRECTIONS.get(row.direction, row.direction)
-    return f"{direction}, with a mean of {value} against {rest} for the rest"
+    grouping = "," * (largest >= 10_000)  # which a year would not have
+    value, *others = (f"{own:z{grouping}.{decimals}f}" for own in figures)
+    opening = f"{_OF_SPREAD.get(row.direction, row.direction)}, with a mean of {value}"
+    if is_between:
+        return f"{opening} where the other clusters have {others[0]} to {others[1]}"
+    return f"{opening} against {others[0]} for the rest"
 
 
 def _percents(*shares: Any) -> list[str]:

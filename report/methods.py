@@ -5,7 +5,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 
-from mixzoo.data.blocks import is_missing
+from torch.distributions import Distribution, Independent
+
+from mixzoo.analysis.checks import missingness
 from mixzoo.data.errors import counted
 from mixzoo.data.table import CONTINUOUS, Column
 from mixzoo.inference.result import Fit
@@ -68,9 +70,9 @@ def _model(fit: Fit) -> Iterator[str]:
         yield f"Within a cluster, the continuous indicators {_COVARIANCES[covariance]}."
     if any(family.shares_a_total for family in fit.model.families):
         yield "The multinomial counts were modelled given each observation's total."
-    free = [own for own in fit.model.families if not own.is_joint]
-    if len(columns) > 1 and any(not own.covariance for own in free):
-        which = "All other indicators" if len(free) < len(fit.model.families) else "Indicators"
+    alone = [own for own in fit.model.families if not (own.is_joint or own.covariance)]
+    if len(columns) > 1 and alone:
+        which = "The other indicators" if len(alone) < len(fit.model.families) else "Indicators"
         yield f"{which} were assumed to be independent given the cluster."
     if (covariates := fit.schema.covariates) is not None:
         terms = _joined(list(dict.fromkeys(own.term for own in covariates.regressors)))
@@ -95,13 +97,17 @@ def _missing(fit: Fit) -> str:
     )
     if fit.patterns is None:
         return f"Any missing indicator values were {handling}."
-    blocks = ((part.frequency, block) for part in fit.patterns for block in part.blocks)
-    n_missing = sum(frequency @ is_missing(block).sum(axis=1) for frequency, block in blocks)
-    if not (share := n_missing / (fit.n_rows * len(fit.schema.columns))):
+    share, n_blank = missingness(fit)
+    if not share:
         return "No indicator value was missing."
     amount = "under 0.1%" if share < 0.001 else f"{share:.1%}"
     weighted = ", weighted" * (fit.design_df is not None)
-    return f"Missing indicator values ({amount}{weighted}) were {handling}."
+    blank = f" In {counted(n_blank, 'observation')}, all were missing." * bool(n_blank)
+    return f"Missing indicator values ({amount}{weighted}) were {handling}.{blank}"
+
+
+def _kind_of(prior: Distribution) -> str:
+    return _kind_of(prior.base_dist) if isinstance(prior, Independent) else type(prior).__name__
 
 
 def _estimation(fit: Fit) -> Iterator[str]:
@@ -112,6 +118,12 @@ def _estimation(fit: Fit) -> Iterator[str]:
         "inference.",
         "mcmc": "The posterior was sampled by Markov chain Monte Carlo.",
     }[fit.method]
+    if fit.method != "em":
+        priors = (own for part in fit.model.parts for own in part.priors.items())
+        kinds = dict.fromkeys(
+            f"{_kind_of(own)} for {name.replace('_', ' ')}" for name, own in priors
+        )
+        yield f"The priors were {_joined(list(kinds))}."
     if fit.n_starts > 1:
         yield (
             f"The best solution was reached by {fit.n_best:,} of {fit.n_starts:,} sets of starting "
@@ -152,20 +164,22 @@ def _choice(results: Results) -> Iterator[str]:
 def _intervals(fit: Fit) -> Iterator[str]:
     opening = "Standard errors and 95% intervals"
     if fit.intervals is None:
-        return
-    if fit.design_df is not None:
+        yield "The estimates' standard errors were not computed."
+    elif fit.design_df is not None:
         yield (
             f"{opening} came from a sandwich estimator that follows the sampling design "
             f"({fit.design_df:,} degrees of freedom)."
         )
     elif fit.interval_ess is None:
-        yield f"{opening} came from the observed information at the nearest posterior mode."
+        prior = ", with a weak prior that keeps estimates off the boundary" * (fit.method == "em")
+        yield f"{opening} came from the observed information{prior}."
     elif fit.method == "mcmc":
         yield f"{opening} are the standard deviations and central intervals of the draws."
     else:
         yield (
             f"{opening} came from posterior draws by Markov chain Monte Carlo (smallest effective "
-            f"sample size {fit.interval_ess:,.0f}), because some clusters were small or overlapped."
+            f"sample size {fit.interval_ess:,.0f}), as some clusters were small or overlapped. "
+            "An interval was widened where that was needed to include its estimate."
         )
 
 
@@ -179,5 +193,11 @@ def _three_steps(results: Results) -> Iterator[str]:
     ):
         if len(names):
             how = _CORRECTIONS[relations.corrections[role]]
-            which = f"{role} ({_joined(list(names))})"
+            used = (
+                sorted(set(relations.outcomes["n_rows"]))
+                if role == "outcomes"
+                else [relations.n_rows]
+            )
+            rows = " to ".join(dict.fromkeys(f"{n:,}" for n in (used[0], used[-1])))
+            which = f"{role} ({_joined(list(names))}; N = {rows})"
             yield f"The clusters were related to {which} in three steps, {how}."

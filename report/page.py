@@ -22,6 +22,7 @@ from mixzoo.report.methods import methods_text
 from mixzoo.report.run import Run
 
 _MOST_CELLS, _MOST_GROUPS, _MOST_COLUMNS, _MOST_DESCRIBED = 2000, 40, 300, 60
+_MOST_NAMED_ACROSS = 5
 _CJK_FROM = 0x2E80
 
 
@@ -134,7 +135,11 @@ def summary_html(fit: Fit | None, title: str) -> str:
 
 def _square(table: pd.DataFrame, names: list[str], corner: str, spec: str) -> pd.DataFrame:
     cells = table.iloc[: len(names), : len(names)].map(lambda value: tables.shown(value, spec))
-    return tables.beside({corner: names}, cells.set_axis(names, axis="columns"))
+    across = names
+    if len(names) > _MOST_NAMED_ACROSS:
+        across = list(map(str, range(len(names))))
+        names = [name if name == f"cluster {k}" else f"{k} {name}" for k, name in enumerate(names)]
+    return tables.beside({corner: names}, cells.set_axis(across, axis="columns"))
 
 
 def _pair(comparison: Comparison) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Results as the tables that journals print: unrounded numbers, each with a format."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -33,6 +34,7 @@ class Field(NamedTuple):
     values: Iterable[Any]
     format: str | Sequence[str] | None = None
     spanner: str = ""  # the heading that it shares with its neighbours
+    is_prose: bool = False
 
 
 class PaperTable(NamedTuple):
@@ -73,11 +75,14 @@ def _once(texts: Iterable[str]) -> list[str]:
 
 
 def _formats(sizes: Iterable[float]) -> list[str]:
-    """For numbers of these sizes."""
-    return [
-        "0.00E+00" if size >= 1e9 or 1e-8 < size < 5e-4 else "#,##0.0" if size >= 100 else _THREE
-        for size in map(abs, sizes)
-    ]
+    """With at least two digits that count, for numbers of these sizes."""
+    formats = []
+    for size in map(abs, sizes):
+        decimals = max(3, 1 - math.floor(math.log10(size))) if 1e-6 < size < 100 else 3
+        formats.append(
+            "0.00E+00" if size >= 1e9 else "#,##0.0" if size >= 100 else f"{0:.{decimals}f}"
+        )
+    return formats
 
 
 def _bracketed(formats: Iterable[str]) -> list[str]:
@@ -112,7 +117,7 @@ def _descriptions(results: Results) -> PaperTable:
     table, names = results.descriptions, results.fit.cluster_names
     fields = [
         Field("Cluster", _once(names[k] for k in table["component"])),
-        Field("What sets it apart", table["description"]),
+        Field("What sets it apart", table["description"], is_prose=True),
         Field("Size", table["weight"].mask(table["component"].duplicated()), _PERCENT),
     ]
     note = "The figures are the model's estimates. The rest are all the other clusters together."
@@ -134,7 +139,7 @@ def _items(fit: Fit) -> PaperTable:
         *_by_cluster(fit, table, _formats(sizes.max(axis=0))),
     ]
     notes = [f"Estimates are by {fit.method.upper()}."]
-    notes += ["That of an answer is its probability."] * bool(first["level"].notna().any())
+    notes += ["The estimate for an answer is its probability."] * bool(first["level"].notna().any())
     notes.append(
         "SE is the standard error." if fit.intervals else "Standard errors were not computed."
     )
@@ -179,7 +184,8 @@ def _coefficients(fit: Fit, effects: Effects, has_both: bool) -> PaperTable:
         if effects.correction is None
         else CORRECTIONS[effects.correction]
     )
-    note = f"B is the log-odds against {names[0]}, {how}. SE is its standard error."
+    note = f"N = {effects.n_rows:,}. B is the log-odds against {names[0]}, {how}. "
+    note += "SE is its standard error."
     sheet = "Coefficients" + ", three steps" * (has_both and effects.correction is not None)
     return PaperTable(sheet, "Multinomial logit of cluster membership", fields, note)
 

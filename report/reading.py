@@ -8,6 +8,7 @@ import pandas as pd
 from mixzoo.data.detect.plan import Entry, Plan
 from mixzoo.data.errors import counted, first_few, listing, merged
 from mixzoo.data.schema import Schema
+from mixzoo.data.titles import width_of
 
 _MOST_NOTES = 16
 
@@ -113,10 +114,10 @@ def full_plan(plan: Plan) -> str:
             for a, b in zip(table.get("levels", [""] * len(table)), questions, strict=True)
         ]
     rows = [list(table.columns), *table.map(printable).to_numpy().tolist()]
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    widths = [max(map(width_of, column)) for column in zip(*rows, strict=True)]
     lines = [
         "  ".join(
-            cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)
+            cell + " " * (width - width_of(cell)) for cell, width in zip(row, widths, strict=True)
         ).rstrip()
         for row in rows
     ]
@@ -140,7 +141,3 @@ def cut(text: str, width: int) -> str:
     """Without the middle, for long titles tend to differ at their ends."""
     half = (width - 3) // 2
     return text if len(text) <= width else f"{text[:half]}...{text[-half:]}"
-
-
-def _width(text: str) -> int:
-    return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in text)

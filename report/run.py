@@ -7,15 +7,16 @@ from typing import NamedTuple
 import pandas as pd
 
 from mixzoo.analysis.agreement import Comparison, Confusion
-from mixzoo.analysis.checks import Checks
+from mixzoo.analysis.checks import Checks, missingness
 from mixzoo.analysis.explaining.invariance import Invariance
 from mixzoo.analysis.explaining.one_step import coefficients_of
 from mixzoo.analysis.explaining.relations import Relations
 from mixzoo.analysis.naming import named
 from mixzoo.analysis.selection import Sweep
 from mixzoo.data.detect.plan import Plan
+from mixzoo.data.errors import counted
 from mixzoo.inference.result import Fit
-from mixzoo.report.descriptions import describe, describe_label
+from mixzoo.report.descriptions import describe, describe_label, doubt_of_sizes
 
 
 class Effects(NamedTuple):
@@ -26,6 +27,7 @@ class Effects(NamedTuple):
     coefficients: pd.DataFrame
     tests: pd.DataFrame
     membership: pd.DataFrame | None
+    n_rows: int
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,15 @@ class Results:
             own, membership = coefficients_of(fit), fit.tables.get("membership")
             membership = None if membership is None else named(membership, fit)
             tables = named(own.table, fit), named(own.tests, fit)
-            found.append(Effects("one_step", None, *tables, membership))
+            found.append(Effects("one_step", None, *tables, membership, fit.n_rows))
         if later is not None and len(later.coefficients):
             tests = later.tests[later.tests["role"] != "outcome"]
             how = later.corrections["covariates"]
-            found.append(Effects("three_step", how, later.coefficients, tests, later.membership))
+            found.append(
+                Effects(
+                    "three_step", how, later.coefficients, tests, later.membership, later.n_rows
+                )
+            )
         return found
 
     @property
@@ -89,6 +95,14 @@ class Run(Results):
         return [] if self.fit.schema.image_shape else list(own)
 
     def accuracy(self, fit: Fit) -> float | None:
-        """Against the label, if that could be the clusters."""
+        """Against the label, if that could be the clusters and does differ between them."""
         confusion = self.confusions.get(fit)
-        return confusion.accuracy if confusion and confusion.could_be_clusters else None
+        is_telling = confusion and confusion.could_be_clusters and self.label_findings
+        return confusion.accuracy if confusion and is_telling else None
+
+    @property
+    def caveats(self) -> list[str]:
+        """The warnings, and what else a reader must know before trusting the clusters."""
+        n_blank = missingness(self.fit).n_blank
+        blank = f"{counted(n_blank, 'row')} without any item went to the likeliest cluster overall."
+        return [*self.warnings, *filter(None, [doubt_of_sizes(self.fit), blank * bool(n_blank)])]

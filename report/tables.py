@@ -173,9 +173,9 @@ def _with_intervals(table: pd.DataFrame) -> list[str]:
 
 
 def parameter_names(table: pd.DataFrame, schema: Schema) -> pd.DataFrame:
-    what = table["level"].where(table["level"].notna(), table["parameter"])
+    what = table["level"].where(table["level"].notna(), table["parameter"].str.replace("_", " "))
     is_of_pair = table["parameter"].str.startswith("covariance")
-    what = what.mask(is_of_pair, table["parameter"] + " with " + what)
+    what = what.mask(is_of_pair, table["parameter"].str.replace("_", " ") + " with " + what)
     titles = ["" if pd.isna(name) else schema.titles[name].text for name in table["column"]]
     return pd.DataFrame({"column": titles, "answer or parameter": what})
 
@@ -195,6 +195,7 @@ def label_in_words(run: Run) -> str:
     """Accuracy says something only if the label could be the clusters."""
     confusion = run.confusions[run.fit]
     label = f"“{run.label}”" + " (by weekday)" * confusion.by_weekday
+    label += " (unweighted)" * (run.fit.design_df is not None)
     if (accuracy := run.accuracy(run.fit)) is not None:
         sizes = confusion.counts.sum(axis="columns")
         return (

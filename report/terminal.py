@@ -22,7 +22,7 @@ def describe_run(run: Run, folder: Path, has_report: bool) -> str:
     ending = f"Results are in {folder}" + f"; open {folder / 'report.html'}" * has_report
     width = max(_NARROWEST, shutil.get_terminal_size((_WIDTH, _LINES)).columns - 1)
     opening = _wrapped(tables.choice_in_words(run), width)
-    doubts = [*(f"Warning: {text}" for text in run.warnings), *run.skipped]
+    doubts = [*(f"Warning: {text}" for text in run.caveats), *run.skipped]
     closing = [line for text in (*_facts(run), *doubts) for line in _wrapped(text, width)]
     room = max(_FEWEST_FOR_CLUSTERS, _LINES - len(opening) - len(closing) - 3)
     return "\n".join(["", *opening, *_clusters(run, room, width), "", *closing, printable(ending)])
@@ -70,12 +70,14 @@ def _facts(run: Run) -> Iterator[str]:
         pairs = (f"{k}: {value:,.1f}{' *' * (k == sweep.selected)}" for k, value in near.items())
         yield f"{tables.TITLES[sweep.criterion]} by K:  " + "   ".join(pairs)
     if (shapes := fit.tables.get("shapes")) is not None:
-        covariance = f" with the covariance {fit.model.covariance}" * bool(fit.model.covariance)
-        yield f"Of {len(shapes)} shapes, BIC chose {shapes['families'][0]}{covariance}."
+        covariance = f" (covariance: {fit.model.covariance})" * bool(fit.model.covariance)
+        yield f"BIC chose {shapes['families'][0]}{covariance} among {len(shapes)} distributions."
     entropy = sweep.table["relative_entropy"][sweep.selected]
     figures = f"Log-likelihood {fit.log_likelihood:,.2f} by {fit.method.upper()}"
     agreements = (f" {tables.agreement_in_words(own)}." for own in run.comparisons)
-    yield figures + f", entropy {entropy:.2f}" * bool(pd.notna(entropy)) + "." + "".join(agreements)
+    yield figures + (
+        f", entropy {entropy:.2f}." + "".join(agreements) if pd.notna(entropy) else "."
+    )
     for own in sweep.chosen:
         if own.mixing is not None:
             yield f"MCMC's largest R-hat is {own.r_hat:.3f}, and its least ESS {own.ess:,.0f}."

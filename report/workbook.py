@@ -1,6 +1,7 @@
 """The Excel workbook of a paper's tables: three rules across each, and none down."""
 
 import math
+import textwrap
 import zipfile
 from itertools import groupby
 from pathlib import Path
@@ -14,13 +15,14 @@ from openpyxl.utils import get_column_letter
 from openpyxl.worksheet.properties import PageSetupProperties
 from openpyxl.worksheet.worksheet import Worksheet
 
+from mixzoo.data.titles import width_of
 from mixzoo.report.methods import methods_text
 from mixzoo.report.paper_tables import Field, PaperTable, paper_tables
 from mixzoo.report.run import Results
 
 _SIGNATURE = b"mixzoo"  # the zip's comment, which a spreadsheet program drops when it saves
 _RULE, _FONT, _LINE_HEIGHT = Side(style="thin"), "Times New Roman", 15
-_WIDEST, _WIDEST_PROSE, _PARAGRAPH = 32, 64, 80  # characters
+_WIDEST, _WIDEST_PROSE, _PARAGRAPH = 34, 70, 80  # characters
 
 
 def write_workbook(path: Path, results: Results) -> None:
@@ -74,12 +76,18 @@ def _write(sheet: Worksheet, row: int, column: int, value: Any, style: str) -> C
 
 
 def _write_across(sheet: Worksheet, row: int, text: str, n_columns: int, width: float) -> Cell:
-    """A merged cell doesn't grow with its text."""
     cell = _write(sheet, row, 1, text, "text")
     if n_columns > 1:
         sheet.merge_cells(start_row=row, end_row=row, start_column=1, end_column=n_columns)
-    sheet.row_dimensions[row].height = min(400, _LINE_HEIGHT * math.ceil(1.1 * len(text) / width))
+    _make_room(sheet, row, text, width)
     return cell
+
+
+def _make_room(sheet: Worksheet, row: int, text: str, width: float) -> None:
+    """A row doesn't grow with its wrapped text until someone edits it."""
+    letters = max(1, int(width * len(text) / max(1, width_of(text))))
+    height = min(400, _LINE_HEIGHT * max(1, len(textwrap.wrap(text, letters))))
+    sheet.row_dimensions[row].height = max(sheet.row_dimensions[row].height or 0, height)
 
 
 def _write_table(sheet: Worksheet, number: int, table: PaperTable) -> None:
@@ -90,10 +98,13 @@ def _write_table(sheet: Worksheet, number: int, table: PaperTable) -> None:
         style = "text" if field.format is None else "number"
         sheet.column_dimensions[get_column_letter(column)].width = widths[column - 1]
         _write(sheet, header, column, field.heading, f"heading of {style}")
+        _make_room(sheet, header, field.heading, widths[column - 1] - 1)
         for place, value in enumerate(field.values):
             cell = _write(sheet, header + 1 + place, column, value, style)
             if (own := field.format) is not None:
                 cell.number_format = own if isinstance(own, str) else own[place]
+            else:
+                _make_room(sheet, cell.row, value, widths[column - 1] - 1)
         sheet.cell(last, column).border = Border(bottom=_RULE)
         sheet.cell(2, column).border = Border(top=_RULE, bottom=_RULE if header == 2 else Side())
     for spanner, members in groupby(enumerate(fields, 1), lambda own: own[1].spanner):
@@ -105,10 +116,7 @@ def _write_table(sheet: Worksheet, number: int, table: PaperTable) -> None:
                 sheet.merge_cells(
                     start_row=2, end_row=2, start_column=columns[0], end_column=columns[-1]
                 )
-            n_lines = math.ceil(len(spanner) / sum(widths[own - 1] for own in columns))
-            sheet.row_dimensions[2].height = max(
-                sheet.row_dimensions[2].height or 0, _LINE_HEIGHT * n_lines
-            )
+            _make_room(sheet, 2, spanner, sum(widths[own - 1] for own in columns) - 1)
     across = len(fields), sum(widths)
     title = _write_across(sheet, 1, f"Table {number}. {table.title}", *across)
     title.font = Font(_FONT, 11, bold=True)
@@ -118,8 +126,8 @@ def _write_table(sheet: Worksheet, number: int, table: PaperTable) -> None:
 
 def _width(field: Field) -> float:
     if field.format is None:
-        longest = max(map(len, [field.heading, *field.values]))
-        return 2 + min(longest, _WIDEST if longest < _WIDEST_PROSE else _WIDEST_PROSE)
+        longest = max(map(width_of, [field.heading, *field.values]))
+        return 2 + min(longest, _WIDEST_PROSE if field.is_prose else _WIDEST)
     largest = max((abs(own) for own in field.values if pd.notna(own)), default=0)
     of_words = map(len, field.heading.split())  # for a heading may wrap
     return 1.5 + max(7, len(f"({min(largest, 1e12):,.2f})"), *of_words)

@@ -57,10 +57,16 @@ def test_the_rest_are_weighted_by_their_sizes():
     rows = pd.DataFrame({"x": [1.5, 2.5, 4.5, 9.5]})
     model = at("gaussian", rows, 3, weights=[0.5, 0.3, 0.2], mean=[5, 1, 9], variance=[1, 1, 1])
     assert list(model.describe().description) == [
-        "x: in between, with a mean of 5.0 against 4.2 for the rest",
+        "x: in between, with a mean of 5.0 where the other clusters have 1.0 to 9.0",
         "x: low, with a mean of 1.0 against 6.1 for the rest",
         "x: high, with a mean of 9.0 against 3.5 for the rest",
     ]
+
+
+def test_a_cluster_that_ties_for_the_lowest_is_low():
+    rows = pd.DataFrame({"x": [1.5, 2.5, 4.5, 9.5]})
+    model = at("gaussian", rows, 3, weights=[0.5, 0.3, 0.2], mean=[2, 1.9, 9], variance=[1, 1, 1])
+    assert list(model.describe().direction) == ["low", "low", "high"]
 
 
 def test_a_rare_product_does_not_lead_among_2000():
@@ -166,9 +172,21 @@ def test_a_scale_diverges_from_its_middle():
         ([f"{STEM} - Tea - green", f"{STEM} - Rain"], ["Tea - green", "Rain"]),
         ([f"{STEM} Tea", f"{STEM} Rain", "Your age"], ["Tea", "Rain", "Your age"]),
         ([f"{STEM} [Tea]", "Your age"], [f"{STEM} [Tea]", "Your age"]),
+        ([f"I do not trust the government to handle {own}" for own in ("money", "war")], None),
+        (
+            [f"Which of these would you never buy at all? [{own}]" for own in ("Tea", "Gin")],
+            [f"{own} (Which of these would you never buy at all?)" for own in ("Tea", "Gin")],
+        ),
+        (
+            [f"次の意見にどの程度賛成しますか。お答えください [{own}]" for own in "茶酒"],
+            ["茶", "酒"],
+        ),
         (["Do you like it? Tea", "Do you like it? Rain"], None),
         (
-            [f"How much do you agree with the statement number {n}?" for n in (1, 2)],
+            [
+                f"When you think of last year, how much do you agree with the statement number {n}?"
+                for n in (1, 2)
+            ],
             ["…statement number 1?", "…statement number 2?"],
         ),
     ],

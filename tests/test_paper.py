@@ -73,8 +73,8 @@ def test_a_wide_table_says_what_it_leaves_out(tmp_path):
 
 
 def test_the_methods_paragraph_follows_the_analysis():
-    frame = study()
-    frame.loc[:35, "q0"] = np.nan
+    frame = study().astype(dict.fromkeys(ITEMS, float))
+    frame.loc[:23, "q0"] = frame.loc[598:, ITEMS] = np.nan
     text = select(
         frame, "1-3", columns=ITEMS, methods="em", n_init=4, random_state=0
     ).methods_text()
@@ -82,6 +82,7 @@ def test_the_methods_paragraph_follows_the_analysis():
         "latent class model to 6 indicators (binary)",
         "600 observations",
         "Missing indicator values (1.0%)",
+        "In 2 observations, all were missing",
         "maximum likelihood",
         "sets of starting values",
         "1 to 3 clusters, and selected 2 clusters by BIC",
@@ -92,7 +93,12 @@ def test_the_methods_paragraph_follows_the_analysis():
     design = fit(
         study(), 2, "svi", n_init=1, weight="wt", strata="stratum", psu="psu"
     ).methods_text()
-    for words in ("No indicator value", "variational", "set to 2", "(15 degrees of freedom)"):
+    for words in (
+        "No indicator value",
+        "Beta for probability",
+        "set to 2",
+        "(15 degrees of freedom)",
+    ):
         assert words in design
     assert "2 chains gave" in fit(frame, 2, "mcmc", n_init=1, n_steps=10, n_chains=2).methods_text()
 
@@ -103,6 +109,7 @@ def test_the_methods_paragraph_follows_the_analysis():
         ("z", "Accuracy against “z” is 9", True),
         ("day", "no clear difference in “day” (by weekday)", False),
         ("years", "The mean of “years” differs between the clusters: 4", False),
+        ("coin", "no clear difference in “coin”", True),
         ("band", "The clusters differ in “band”", True),
     ],
 )
@@ -111,6 +118,7 @@ def test_accuracy_is_given_only_where_the_label_could_be_the_clusters(
 ):
     frame = study()
     frame = frame.assign(day=pd.date_range("2026-01-01", periods=600), years=frame.age.round())
+    frame["coin"] = np.arange(600) % 2
     frame["band"] = frame.age // 20
     frame[[*ITEMS, label]].to_csv("data.csv", index=False)
     summary, printed = train(*QUICK, f"--set=data.label={label}"), capsys.readouterr().out

@@ -49,6 +49,14 @@ def test_bars_follow_the_grid_of_rounded_measurements(step):
     assert heights @ widths == pytest.approx(1)
 
 
+def test_bars_follow_the_grid_on_a_log_scale_too():
+    ages = np.random.default_rng(0).lognormal(3, 0.4, 20_000).round()
+    ax = report.plot_histogram(Mixture("lognormal", 1, method="em").fit(ages))
+    lefts, heights = np.transpose([(bar.get_x(), bar.get_height()) for bar in ax.patches])
+    np.testing.assert_allclose(lefts % 1, 0.5)
+    assert heights.max() == pytest.approx(ax.lines[0].get_ydata().max(), rel=0.1)
+
+
 @pytest.mark.parametrize("step", [0, None])
 def test_the_histogram_shows_weighted_components_and_blended_bars(counts, step):
     data, model = counts

@@ -134,8 +134,8 @@ def test_a_run_shows_what_was_compared(train, capsys):
     printed, page = capsys.readouterr().out, Path("out/report.html").read_text("utf-8")
     for text in (printed, page):
         assert "lognormal, with the covariance tied" in text
-    assert "BIC chose lognormal with the covariance tied" in printed and "* chosen by BIC" in page
-    assert "covariance_of_log with l0" in page and "figures/scatter.png" in summary["files"]
+    assert "BIC chose lognormal (covariance: tied)" in printed and "* chosen by BIC" in page
+    assert "covariance of log with l0" in page and "figures/scatter.png" in summary["files"]
     assert len(pd.read_csv("out/compared_shapes.csv")) == len(summary["shapes"]) > 2
     again = train("--config", "out/config.yaml", out="again")
     assert again["fits"][0]["log_likelihood"] == summary["fits"][0]["log_likelihood"]

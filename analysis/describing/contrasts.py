@@ -23,6 +23,7 @@ from mixzoo.models.part import EMPTY
 from mixzoo.models.spaces import Parameters
 
 COLUMNS = ["component", "column", "answers", "measure", "direction", "value", "rest", "separation"]
+RANGE = ["lowest", "highest"]  # of the other clusters
 
 
 class Contrasts(NamedTuple):
@@ -63,7 +64,7 @@ def leading_contrasts(fit: Fit, n_each: int) -> pd.DataFrame:
             if separation[k, place] >= thresholds.LEAST_SEPARATION:
                 measure = _measure(fit.model.families[index], column)
                 rows.append(row_of(blocks[index], k, d, column.name, column.levels, measure))
-    return pd.DataFrame(rows, columns=COLUMNS)
+    return pd.DataFrame(rows, columns=COLUMNS + RANGE)
 
 
 def row_of(
@@ -73,7 +74,8 @@ def row_of(
     if found.first is not None and found.last is not None:
         answers = tuple(levels[found.first[k, d] : found.last[k, d] + 1])
     numbers = (float(own[k, d]) for own in (found.value, found.rest, found.separation))
-    return k, name, answers, measure, str(found.direction[k, d]), *numbers
+    others = np.delete(found.value[:, d], k)
+    return k, name, answers, measure, str(found.direction[k, d]), *numbers, min(others), max(others)
 
 
 def of_answers(chances: Array, others: Array, scale_lengths: Sequence[int]) -> Contrasts:
@@ -105,15 +107,16 @@ def of_measurements(mean: Array, variance: Array, others: Array) -> Contrasts:
     """
     sd, n_bins = np.sqrt(variance.clip(min=1e-300)), thresholds.SEPARATION_BINS
     edges, separation = ndtri(np.linspace(0, 1, n_bins + 1)), np.empty_like(mean)
-    share_below = np.empty_like(mean)
+    on_either_side = np.empty_like(mean)
     for k, shares in enumerate(others):
         standard = ((mean[k] - mean)[..., None] + sd[k, :, None] * edges) / sd[..., None]
         in_bins = np.diff(np.tensordot(shares, ndtr(standard), 1))  # [D, bins]
         separation[k] = (1 / n_bins - in_bins).clip(min=0).sum(-1)
-        share_below[k] = shares @ (mean < mean[k])
+        apart = (mean - mean[k]) / sd[k] / thresholds.APART
+        on_either_side[k] = np.minimum(shares @ (apart < -1), shares @ (apart > 1))
     rest = others @ mean
     spread_of_rest = others @ (variance + mean**2) - rest**2
-    is_between = abs(share_below - 0.5) < 0.5 - thresholds.ON_EITHER_SIDE
+    is_between = on_either_side > thresholds.ON_EITHER_SIDE
     is_shifted = (mean - rest) ** 2 > thresholds.SHIFTED**2 * np.minimum(variance, spread_of_rest)
     direction = np.select(
         [is_between, is_shifted & (mean > rest), is_shifted, variance > spread_of_rest],

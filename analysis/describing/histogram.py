@@ -27,7 +27,7 @@ class Histogram:
     grid: Array  # [G]
     curves: Array  # [K, G], each component's density times its weight
     beyond: float  # the share of rows past the last bar
-    is_log: bool  # the bars are equally wide on a log scale, and densities are of the logarithm
+    is_log: bool  # the bars are on a log scale, and densities are of the logarithm
 
 
 def histogram(fit: Fit, name: str, step: int | None = None) -> Histogram:
@@ -53,11 +53,8 @@ def histogram(fit: Fit, name: str, step: int | None = None) -> Histogram:
         grid = (edges[:-1] + edges[1:]) / 2
         densities = _densities_of_rates(family, own, exposure, frequency, edges)
     else:
-        step_of_grid = 1.0 if column.kind == "count" else None if is_log else _step_of_grid(values)
-        edges = _edges(np.log(values) if is_log else values, frequency, step_of_grid)
-        if is_log:
-            edges = np.exp(edges)
-            edges[[0, -1]] *= [1 - 1e-12, 1 + 1e-12]  # so that rounding loses neither end
+        step_of_grid = 1.0 if column.kind == "count" else _step_of_grid(values)
+        edges = (_log_edges if is_log else _edges)(values, frequency, step_of_grid)
         cells = family.cells(own, family.tensor(column.exposure.typical if column.exposure else 1))
         grid = _grid(cells, edges[0], edges[-1], column.kind)
         densities = cells.log_prob(torch.from_numpy(grid)).exp().numpy() * (grid if is_log else 1)
@@ -108,6 +105,18 @@ def _step_of_grid(values: Array) -> float | None:
     step = float(np.quantile(gaps, 0.5, method="lower"))
     places = (values - common[0]) / step
     return step if np.mean(abs(places - places.round()) < 0.05) > _MOST else None
+
+
+def _log_edges(values: Array, frequency: Array, step: float | None) -> Array:
+    """About evenly spaced on a log scale. With a ``step``, they lie between grid points."""
+    edges: Array = np.exp(_edges(np.log(values), frequency, None))
+    edges[[0, -1]] *= [1 - 1e-12, 1 + 1e-12]  # so that rounding loses neither end
+    if step is None:
+        return edges
+    middle = np.quantile(values, 0.5, method="lower")
+    edges = middle + step * (np.unique(np.floor((edges - middle) / step)) + 0.5)
+    edges[0] = max(edges[0] - step * (edges[0] > values.min()), values.min() / 2)
+    return edges
 
 
 def _edges(values: Array, frequency: Array, step: float | None) -> Array:

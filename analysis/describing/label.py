@@ -30,7 +30,7 @@ def label_contrasts(confusion: Confusion, name: str) -> pd.DataFrame:
             p_value, measure = _p_of_table(counts), "share of rows"
         if p_value < thresholds.LABEL_P:
             rows = [contrasts.row_of(found, k, 0, name, levels, measure) for k in range(len(sizes))]
-    described = pd.DataFrame(rows, columns=contrasts.COLUMNS)
+    described = pd.DataFrame(rows, columns=contrasts.COLUMNS + contrasts.RANGE)
     return described.assign(component=table.columns[: len(rows)])
 
 

@@ -30,7 +30,7 @@ from mixzoo.models.membership.logit import DEFAULT_SPREAD, Logit
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.spaces import Parameters, stacked
 
-_UNDER_A_DESIGN = "The test is withheld: under a sampling design the ratio is no chi-square."
+_UNDER_A_DESIGN = "The test is withheld: it doesn't allow for a sampling design."
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,7 @@ class Relations:
     errors: pd.DataFrame  # the chance that a member of each component is assigned to each
     corrections: dict[str, str]  # of the "covariates" and of the "outcomes"
     warnings: tuple[str, ...]
+    n_rows: int  # that the coefficients rest on
 
     def _tables(self) -> list[pd.DataFrame]:
         overall = self.tests[self.tests["comparison"] == "overall"]
@@ -80,13 +81,14 @@ def relate_fit(
         covariances = _covariances(classification, estimates)
         warnings += _doubts(classification, overall, correction != "none")
 
-        parts, tests = [], list[tuple[Any, ...]]()
+        parts, tests, n_rows = [], list[tuple[Any, ...]](), 0
         coefficients, membership = pd.DataFrame(columns=COLUMNS), pd.DataFrame()
         for own, covariance in zip(estimates, covariances, strict=True):
             df = own.variable.degrees_of_freedom if has_design else None
             if isinstance(own, LogitCoefficients):
                 found = Coefficients(own.basis, own.value.numpy(), covariance, df)
                 coefficients, membership = found.table, found.membership(own.rows)
+                n_rows = own.variable.n_rows
                 tests += found.tests.itertuples(index=False, name=None)
                 warnings += _doubts_of_covariates(own, design)
             else:
@@ -104,6 +106,7 @@ def relate_fit(
         errors.rename_axis(index="member of", columns="assigned to"),
         corrections,
         tuple(warnings),
+        n_rows,
     )
 
 
@@ -148,7 +151,7 @@ def _estimates(
             reasons.append(str(reason))
     if not estimates:
         raise InputError(reasons[0])
-    return estimates, [f"Left out, for {reason}." for reason in reasons]
+    return estimates, [f"Left out because {reason}." for reason in reasons]
 
 
 def _covariances(classification: Classification, estimates: Sequence[Estimate]) -> list[Array]:

@@ -99,7 +99,7 @@ def notes_on_rows(sheets: Iterable[Weighted], covariates: Covariates | None) -> 
         n_left += frequency.sum()
     if not n_left:
         cause = f"lacks {listing(lacking)}" if n_incomplete else "has a weight of 0"
-        raise InputError(f"no row is left to fit, for each {cause}")
+        raise InputError(f"no row is left to fit, because each {cause}")
     left_out = "Left out of the fit, but still assigned"
     if n_weightless:
         notes.append(Note(left_out, f"{counted(n_weightless, 'row')} with no weight"))

@@ -80,7 +80,8 @@ class ItemMaker:
             )
         if guessed:
             self._note(
-                "Read as multi-select, with an item for each option", "data.multi_select chooses."
+                "Read as multi-select, with an item for each option",
+                "data.multi_select overrides this.",
             )
         what = "Left out the options that only one row gives"
         self.notes.extend(Note(what, f"{option[:40]!r} in {name!r}") for option in written_in)

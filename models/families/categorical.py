@@ -40,6 +40,15 @@ class Categorical(ExponentialFamily):
     def distribution(self, probability: Tensor) -> Distribution:
         return dist.Categorical(probability)
 
+    def draws_of_columns(
+        self, own: Parameters, exposure: Tensor | None, columns: list[int]
+    ) -> Tensor:
+        """By the inverse distribution function, which is several times as fast as ``sample``."""
+        if not self.has_closed_forms:
+            return super().draws_of_columns(own, exposure, columns)
+        ends = own["probability"][..., :-1].cumsum(-1)
+        return (ends < ends.new_empty(*ends.shape[:-1], 1).uniform_()).sum(-1)
+
     @classmethod
     def calibrate(cls, summary: Summary) -> dict[str, Any]:
         return {"by_level": prior_answers(summary, n_levels=int(summary.high.max()) + 1)}

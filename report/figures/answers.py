@@ -12,6 +12,7 @@ from matplotlib.colors import to_rgb
 from mixzoo.analysis.describing.marginals import Array, most_telling
 from mixzoo.data.detect.scales import scale_scores
 from mixzoo.data.errors import InputError
+from mixzoo.data.options import as_list
 from mixzoo.data.table import Column
 from mixzoo.data.titles import followed_by
 from mixzoo.inference.result import Fit
@@ -34,7 +35,7 @@ _MOST_ITEMS, _MOST_LEVELS, _MOST_CLUSTERS, _MOST_NUMBERS = 60, 12, 16, 320
 _KEY_LETTERS = 77  # across a scale's key; a longer word gets smaller type
 _SPAN = 0.92  # of a cluster's column
 _RARE = 0.25  # if no chance is as high, the highest gets a full bar
-_INCHES_PER_LINE, _TRACK, _OFF_SCALE = 0.19, "#f2f2f2", "#8c8c8c"
+_INCHES_PER_LINE, _TRACK = 0.19, "#f2f2f2"
 
 
 def plot_answers(
@@ -47,7 +48,7 @@ def plot_answers(
     fit = fit_of(model)
     every = [column for column in most_telling(fit) if column.levels]
     items = [column for column in fit.schema.columns if column in every[:_MOST_ITEMS]]
-    items = items if columns is None else [fit.column(str(name)) for name in columns]
+    items = items if columns is None else [fit.column(str(name)) for name in as_list(columns)]
     if not items or not all(item.levels for item in items):
         raise InputError("plot_answers is for yes/no and multiple-choice items; use plot_profiles")
     size = min(fit.n_clusters, _MOST_CLUSTERS)
@@ -80,7 +81,7 @@ def _colours(item: Column) -> list[Any]:
     length = _scale_length(item)
     ramp = [*matplotlib.colormaps["BrBG"](np.linspace(0.1, 0.9, length))[:, :3]]
     ramp[length // 2] = "#dcdcdc" if length % 2 else ramp[length // 2]
-    return ramp + [_OFF_SCALE] * (len(item.levels) - length)
+    return ramp
 
 
 def _ink_on(colour: Any) -> str:
@@ -105,10 +106,10 @@ class _Chart:
         self.y += 1.5
 
     def add_key(self, item: Column) -> None:
-        width = (self.size - 1 + _SPAN) / len(item.levels)
-        room = _KEY_LETTERS // len(item.levels)
-        n_letters = max(room, min(2 * room, max(map(len, " ".join(item.levels).split()))))
-        texts = [as_typed(text, n_letters, 3) for text in item.levels]
+        levels = item.levels[: _scale_length(item)]
+        width, room = (self.size - 1 + _SPAN) / len(levels), _KEY_LETTERS // len(levels)
+        n_letters = max(room, min(2 * room, max(map(len, " ".join(levels).split()))))
+        texts = [as_typed(text, n_letters, 3) for text in levels]
         height = 0.3 + 0.65 * max(1 + text.count("\n") for text in texts)
         for place, (text, colour) in enumerate(zip(texts, _colours(item), strict=True)):
             self._boxes.append((place * width, self.y + 0.4, width, height, colour))
@@ -127,13 +128,15 @@ class _Chart:
         to_middle = below + length % 2 * chances[:, length // 2] / 2
         for k, own in enumerate(chances):
             middle = k + _SPAN / 2
-            edges = middle + whole * (np.append(0, own.cumsum()) - to_middle[k])
+            edges = middle + whole * (np.append(0, own[:length].cumsum()) - to_middle[k])
             parts = zip(edges[:-1], np.diff(edges), _colours(item), strict=True)
             self._boxes += [(left, y - 0.45, width, 0.9, colour) for left, width, colour in parts]
             self._boxes.append((middle - 0.002, y - 0.63, 0.004, 1.26, INK))
             if has_numbers:
                 self._numbers.append((edges[0] - 0.01, y, f"{below[k]:.0%}", INK, "right"))
                 self._numbers.append((edges[-1] + 0.01, y, f"{above[k]:.0%}", INK, "left"))
+        for level in range(length, len(item.levels)):  # "Don't know" is on neither side
+            self._add_bar(as_typed(f"({item.levels[level]})", 36), chances[:, level])
 
     def add_bars(self, item: Column, title: str) -> None:
         chances = self.chances[item]

@@ -140,7 +140,9 @@ def _cluster_figures(
     if len(points_of(columns[:2])) > 1:
         caption = "The profile of each cluster. Lines that lie far apart mark what separates them."
         if any(map(scale_scores, columns)):
-            caption += " A rating scale is drawn by its mean answer."
+            caption += " A rating scale is drawn by its mean answer"
+            has_others = any(0 < len(scale_scores(own)) < len(own.levels) for own in columns)
+            caption += ", without answers such as “Don't know”." if has_others else "."
         yield "profiles", partial(profiles.draw_profiles, fit, columns), caption
     if any(len(column.levels) > 2 for column in columns):
         caption = "The probability of each answer in each cluster."

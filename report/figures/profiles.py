@@ -13,6 +13,7 @@ from mixzoo.analysis.describing.marginals import most_telling
 from mixzoo.analysis.describing.profile import points_of, profile_table
 from mixzoo.data.detect.scales import scale_scores
 from mixzoo.data.errors import InputError
+from mixzoo.data.options import as_list
 from mixzoo.data.table import Column
 from mixzoo.data.titles import followed_by
 from mixzoo.inference.result import Fit
@@ -45,7 +46,7 @@ def plot_profiles(
     fit = fit_of(model, with_intervals=True)
     if columns is None:
         return draw_profiles(fit, fit.schema.columns, ax)
-    asked = list(dict.fromkeys(fit.column(str(name)) for name in columns))
+    asked = list(dict.fromkeys(fit.column(str(name)) for name in as_list(columns)))
     if not asked:
         raise InputError("columns is empty, so there is nothing to draw")
     return draw_profiles(fit, asked, ax, most_points=math.inf)
@@ -61,7 +62,9 @@ def draw_profiles(
     labels = [_label(fit, str(name), level) for name, level in points["level"].items()]
     longest = max(map(len, labels))
     across = longest <= _SHORT_TITLE and len(labels) <= _MOST_ACROSS
-    ax = canvas(ax, 4.2 if across else 1.6 + 0.34 * len(labels))
+    n_across = max(1, min(4, 100 // (9 + max(len(cluster_name(fit, k)) for k in range(size)))))
+    height = 4.0 if across else 1.4 + 0.34 * len(labels)
+    ax = canvas(ax, height + 0.2 * math.ceil(size / n_across))
     of_columns, of_values = (ax.xaxis, ax.yaxis) if across else (ax.yaxis, ax.xaxis)
     zero, unit, what = _scale(shown, points, of_values)
 
@@ -96,7 +99,7 @@ def draw_profiles(
         title=left_out(len(shown), len(asked), size, fit.n_clusters) or None,
         loc="lower right",
         bbox_to_anchor=(1, 1),
-        ncols=max(1, min(4, 84 // (8 + max(len(cluster_name(fit, k)) for k in range(size))))),
+        ncols=n_across,
         frameon=False,
         fontsize=9,
         title_fontsize=9,

@@ -16,6 +16,7 @@ from matplotlib.text import Text
 from numpy.typing import NDArray
 
 from mixzoo.inference.result import Fit
+from mixzoo.report.reading import cut
 
 # Okabe and Ito's colour-blind-safe set, then some of Paul Tol's.
 _PALETTE = "0072B2 E69F00 009E73 CC79A7 56B4E9 D55E00 332288 999933 882255 777777 44AA99 DDCC77"
@@ -48,7 +49,7 @@ def cluster_name(fit: Fit, k: int) -> str:
 
 def in_legend(name: str) -> str:
     """A legend would skip a label that begins with an underscore."""
-    return " " * name.startswith("_") + as_typed(name, 32)
+    return " " * name.startswith("_") + as_typed(cut(name, 34))
 
 
 def name_columns(ax: Axes, fit: Fit, size: int, span: float) -> None:
@@ -57,7 +58,7 @@ def name_columns(ax: Axes, fit: Fit, size: int, span: float) -> None:
     width, is_narrow = int(12 * (ax.figure.bbox.width / ax.figure.dpi - 2.4) / size), size > 6
     if is_narrow and fit.names:
         titles = [
-            f"{as_typed(name, 24)} ({own})" for name, own in zip(names, weights, strict=False)
+            f"{as_typed(cut(name, 28))} ({own})" for name, own in zip(names, weights, strict=False)
         ]
     else:
         names = list(map(str, range(size))) if is_narrow else names
