@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
 from scipy.special import chdtrc
 
 from mixzoo.analysis import thresholds
@@ -119,12 +118,13 @@ class Checks:
         if len(items) < 2:
             return pd.DataFrame(columns=["first", "second", "residual"])
         firsts = np.cumsum(sizes) - sizes
+        item_of_level = np.arange(len(items)).repeat(sizes)
+        level_in_item = (np.arange(sizes.sum()) - firsts[item_of_level]).astype(np.int16)
         observed = np.zeros((sizes.sum(), sizes.sum()))
-        for table in fit.training_data().chunks(max(256, (1 << 23) // sizes.sum())):
+        for table in fit.training_data().chunks(max(1024, (1 << 19) // sizes.sum())):
             codes = np.hstack([dense(table.blocks[index]) for index in discrete])
-            row, item = np.nonzero(codes >= 0)
-            ones = (np.sqrt(table.frequency[row]), (row, codes[row, item] + firsts[item]))
-            answers = scipy.sparse.coo_array(ones, (len(table), sizes.sum())).toarray()
+            is_given = codes[:, item_of_level] == level_in_item  # [N, levels]
+            answers = is_given * np.sqrt(table.frequency)[:, None]
             observed += answers.T @ answers
 
         def by_pair(cells: np.ndarray) -> np.ndarray:

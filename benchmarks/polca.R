@@ -2,7 +2,7 @@
 # tolerance, seed, and how many of the last columns are covariates.
 arguments <- commandArgs(trailingOnly = TRUE)
 package <- arguments[1]
-polca <- getExportedValue(package, "poLCA")
+suppressMessages(library(package, character.only = TRUE))
 n <- as.numeric(arguments[-(1:2)])
 codes <- matrix(readBin(arguments[2], integer(), n[1] * n[2]), n[1], byrow = TRUE)
 codes[codes == 0] <- NA
@@ -15,7 +15,7 @@ settings <- list(items, data, nclass = n[3], nrep = n[4], tol = n[5], maxiter = 
 if (package == "poLCAParallel") settings$calc.chisq <- FALSE
 # Loading the functions is no part of a fit.
 small <- as.data.frame(matrix(sample(2, 300, TRUE), 100))
-invisible(polca(cbind(V1, V2, V3) ~ 1, small, maxiter = 2, calc.se = FALSE, verbose = FALSE))
+invisible(poLCA(cbind(V1, V2, V3) ~ 1, small, maxiter = 2, calc.se = FALSE, verbose = FALSE))
 set.seed(n[6])
-seconds <- system.time(fit <- do.call(polca, settings))[["elapsed"]]
+seconds <- system.time(fit <- do.call(poLCA, settings))[["elapsed"]]
 cat(seconds, format(fit$llik, digits = 15), "\n")

@@ -58,6 +58,7 @@ LONGEST_BFGS_STEP, LEAST_CURVATURE = 1.0, 0.1  # on the unconstrained scale
 
 # SVI
 SCREENING_SLACK = 3.0  # times the tolerance, at which CAVI leaves the rest to Pyro
+PYRO_ALONE_CELLS = 500_000  # up to here, Pyro takes every step of a single start
 AUTO_BATCH, AUTO_BATCH_PAST = 16_384, 1_000_000  # rows, and the patterns from which that is faster
 ADAM_RATE, ADAM_WINDOW = 0.05, 100
 ADAM_HALVINGS, NATURAL_HALVINGS = 7, 3  # of the step size, before a noisy fit has converged

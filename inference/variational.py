@@ -1,7 +1,6 @@
 """A fit by SVI: CAVI screens the starts, and Pyro's loop fits the winner."""
 
 import math
-from dataclasses import replace
 from functools import partial
 
 import torch
@@ -13,7 +12,7 @@ from mixzoo.data.errors import InputError
 from mixzoo.guides.mean_field import MeanField
 from mixzoo.guides.mixture import MixtureGuide
 from mixzoo.inference import thresholds
-from mixzoo.inference.algorithms.ascent import MOVE, Ascent, ascend, joined
+from mixzoo.inference.algorithms.ascent import MOVE, Ascent, Stopping, ascend, joined
 from mixzoo.inference.algorithms.cavi import CAVI
 from mixzoo.inference.algorithms.elbo import ChunkedELBO
 from mixzoo.inference.algorithms.noisy import NoisyLoop
@@ -63,19 +62,27 @@ def fit_svi(starts: Starts, settings: Settings, monitor: Monitor) -> Fit:
         # Steps without a closed form are too slow to repeat a search that EM has just made.
         only = starts.same_size if starts.is_auto and screen().has_inner_steps else None
         prescribed = starts.given is not None or settings.n_steps is not None
-        if (only or (starts.wave_size == 1 and (prescribed or noisy))) and not relabel:
+        unscreened = prescribed or noisy or data.n_cells <= thresholds.PYRO_ALONE_CELLS
+        if (only or (starts.wave_size == 1 and unscreened)) and not relabel:
             fit = _fit(mean_field, starts, run_svi(screen().init(only or starts.draw(1))))
             if prescribed or not are_lone(model, torch.tensor(fit.sizes, device="cpu")).any():
                 return fit
         race = Race(starts, screen, for_screening(settings, data), monitor)
         race.run(f"SVI K={model.n_components}, screening starts", relabel)
         winner = race.winner.ascent
-        # Steps on a sample, or before a given number of them, are no part of the history.
-        if noisy or settings.n_steps is not None or data.for_search is not data:
+        if noisy or settings.n_steps is not None:  # whose history holds only their own steps
             return _fit(mean_field, starts, run_svi(winner.states), race)
+        if data.for_search is not data:
+            winner = _on_all_rows(CAVI(mean_field, data), winner.states, race.stopping, monitor)
         return _fit(
             mean_field, starts, _finished(winner, mean_field, data, settings, monitor), race
         )
+
+
+def _on_all_rows(cavi: CAVI, start: Parameters, stopping: Stopping, monitor: Monitor) -> Ascent:
+    with monitor.bar(f"SVI K={cavi.model.n_components}, all rows") as bar:
+        slot = monitor.checkpoint.slot()
+        return ascend(cavi, start, stopping, slot=slot, tick=lambda _: bar.update())
 
 
 def _finished(
@@ -144,13 +151,9 @@ def _run_noisy_svi(
     state: Parameters = stacked(data.workers.agreed(read_store(space.shapes)))
     if size and natural and settings.n_steps is None:
         # The minibatches' noise is many times the posterior's SD, so a few steps take every row.
-        with monitor.bar(f"SVI K={model.n_components}, all rows") as bar:
-            rule, slot = (
-                replace(stopping_for(settings, data), record=False),
-                monitor.checkpoint.slot(),
-            )
-            on_all = CAVI(mean_field, data)
-            state = ascend(on_all, state, rule, slot=slot, tick=lambda _: bar.update()).states
+        state = _on_all_rows(
+            CAVI(mean_field, data), state, stopping_for(settings, data), monitor
+        ).states
     history, steps = ended.history(model.device), [own.step for own in ended.judgements]
     states = [*(own.parameters for own in ended.judgements[:-1]), unstacked(state)]
     path = {name: torch.stack([own[name] for own in states]) for name in recorded}

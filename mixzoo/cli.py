@@ -1,6 +1,8 @@
 """The command line. Heavy imports wait until the arguments are known to be good."""
 
 import argparse
+import atexit
+import gc
 import os
 import re
 import signal
@@ -119,6 +121,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.exit(2, "error: give --config or --data, such as --config bernoulli_mnist.yaml\n")
     if given.command == "inspect" and not (given.config or given.data or given.set):
         parser.exit(2, "error: give the file to inspect, or --config\n")
+    # Or Python would spend half a second at the end on collecting PyTorch's many objects.
+    atexit.register(gc.freeze)
     # A scheduler's or torchrun's stop is treated as Ctrl-C is.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

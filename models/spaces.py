@@ -96,18 +96,19 @@ class Space:
         vector, (lower, upper) = self.flatten(parameters), self.bounds
         return bool((vector.isfinite() & (vector >= lower) & (vector <= upper)).all())
 
-    def units(self, vector: Tensor) -> Tensor:
-        """What counts as a large change [..., P]: 1 for a probability, else the largest value."""
+    def in_units(self, changes: Tensor, vector: Tensor) -> Tensor:
+        """Changes [..., P] over what counts as a large one: 1 for a probability, else its value."""
+        if not self._unbounded:
+            return changes
         units = torch.ones_like(vector)
-        if self._unbounded:
-            values, targets = self.unflatten(vector), self.unflatten(units)
-            for name in self._unbounded:
-                largest = values[name].abs().amax(-len(self.shapes[name]), keepdim=True)
-                if name in self.covariances:
-                    sds = largest.diagonal(dim1=-2, dim2=-1).sqrt()
-                    largest = sds.unsqueeze(-1) * sds.unsqueeze(-2)
-                targets[name].copy_(largest + 1e-100)
-        return units
+        values, targets = self.unflatten(vector), self.unflatten(units)
+        for name in self._unbounded:
+            largest = values[name].abs().amax(-len(self.shapes[name]), keepdim=True)
+            if name in self.covariances:
+                sds = largest.diagonal(dim1=-2, dim2=-1).sqrt()
+                largest = sds.unsqueeze(-1) * sds.unsqueeze(-2)
+            targets[name].copy_(largest + 1e-100)
+        return changes / units
 
     @cached_property
     def covariances(self) -> list[str]:

@@ -1,6 +1,7 @@
 """Results as the tables that journals print: unrounded numbers, each with a format."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -125,8 +126,8 @@ def _descriptions(results: Results) -> PaperTable:
 
 
 def _items(fit: Fit) -> PaperTable:
-    n_lines, ranked = fit.labels["column"].value_counts(), [c.name for c in most_telling(fit)]
-    ends = accumulate(fit.n_clusters * n_lines.to_dict().get(name, 0) for name in ranked)
+    n_lines, ranked = Counter(fit.labels["column"]), [c.name for c in most_telling(fit)]
+    ends = accumulate(fit.n_clusters * n_lines[name] for name in ranked)
     kept = [name for name, end in zip(ranked, ends, strict=True) if end <= _MOST_ESTIMATES]
     table = fit.parameter_table()
     table = table[table["column"].isin(kept) | table["column"].isna()]

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -16,6 +17,10 @@ torch.set_num_threads(1)
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or each collection of garbage would go through all of PyTorch's objects
+
+
 def pytest_runtest_setup(item):
     if "cuda" in item.keywords and not torch.cuda.is_available():
         pytest.skip("there is no CUDA device")
@@ -32,6 +37,12 @@ def shared():
 def survey(shared):
     items = {"cheating": 4, "bfi": 25}
     return lambda name: pd.read_csv(shared / "surveys" / f"{name}.csv").iloc[:, : items.get(name)]
+
+
+@pytest.fixture
+def brisk_adam(monkeypatch):
+    """These small problems need fewer steps at each learning rate than the default allows for."""
+    monkeypatch.setattr("mixzoo.inference.algorithms.optimizers.Adam.window", 35)
 
 
 @pytest.fixture

@@ -43,7 +43,7 @@ def item_chances(model):
 
 def item_log_likelihoods(frame, chances):
     """[N, K]"""
-    x = frame[ITEMS].to_numpy()
+    x = np.transpose([frame[name].to_numpy() for name in ITEMS])
     return x @ np.log(chances).T + (1 - x) @ np.log1p(-chances).T
 
 

@@ -158,7 +158,7 @@ def test_svi_takes_initial_values_and_a_number_of_steps():
     assert model.posterior_["weights.concentration"].tolist() == pytest.approx([first, 42 - first])
 
 
-def test_adam_reaches_the_natural_gradient_optimum():
+def test_adam_reaches_the_natural_gradient_optimum(brisk_adam):
     data = planted("gaussian", 200)
     natural = Mixture(random_state=0, n_init=1).fit(data)
     adam = (

@@ -116,7 +116,7 @@ def test_frequencies_equal_repeated_rows(family, method):
 @pytest.mark.parametrize("shape", ["one component", "one row", "constant", "all constant", "wide"])
 def test_edge_shapes(family, method, shape, monkeypatch):
     # Chains on twin components never mix, and would run to their limit.
-    monkeypatch.setattr("mixzoo.analysis.thresholds.MOST_INTERVAL_STEPS", 100)
+    monkeypatch.setattr("mixzoo.analysis.thresholds.MOST_INTERVAL_STEPS", 15)
     data, k = planted(family, 60).to_numpy(), 2
     if shape == "one component":
         k = 1

@@ -68,7 +68,7 @@ def test_components_keep_the_numbers_of_their_priors(order, n_init):
     ],
 )
 @pytest.mark.parametrize("settings", [{}, {"optimizer": "adam"}])
-def test_any_other_prior_meets_numerical_integration(prior, twin, settings):
+def test_any_other_prior_meets_numerical_integration(prior, twin, settings, brisk_adam):
     rates = np.linspace(1e-3, 15, 30_000)
     joint = twin.pdf(rates) * stats.poisson.pmf(COUNTS[:, None], rates).prod(0)
     mass = integrate.cumulative_trapezoid(joint, rates, initial=0)

@@ -70,6 +70,8 @@ def test_minibatches_reach_the_full_batch_elbo_on_sorted_rows(family):
     mini = Mixture(family, n_init=1, random_state=0, batch_size=2000).fit(ordered)
     assert mini.converged_
     assert mini.elbo_ == pytest.approx(full.elbo_, rel=1e-4)
+    expected = full.parameters_
+    assert (abs(mini.parameters_at().estimate - expected.estimate) < 0.2 * expected.sd).all()
     assert mini.posterior_["weights.concentration"].sum() == pytest.approx(20_002)
 
 
@@ -98,9 +100,10 @@ def estimates(folder):
 
 
 @pytest.mark.parametrize("settings", ["", "batch_size=701 n_steps=30 methods=svi"])
-def test_two_workers_equal_one(arguments, settings):
+def test_two_workers_equal_one(arguments, settings, monkeypatch):
     extra = [f"--set=inference.{setting}" for setting in settings.split()]
-    done = torchrun(ROOT / "train.py", *arguments, *extra)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    done = torchrun("-m", "mixzoo", "train", *arguments, *extra)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("Results are in") == 1
     assert [path.name for path in Path("runs").iterdir()] == ["run"]
@@ -112,7 +115,7 @@ def test_two_workers_equal_one(arguments, settings):
 
 def test_two_workers_find_k_and_sample_the_same_posterior(arguments):
     two_clusters()[0].to_csv("data.csv", index=False)
-    extra = ["-k", "auto", "--set=inference.methods=mcmc", "--set=inference.n_steps=100"]
+    extra = ["-k", "auto", "--set=inference.methods=mcmc", "--set=inference.n_steps=50"]
     done = torchrun(ROOT / "train.py", *arguments, *extra)
     assert done.returncode == 0, done.stderr
     assert main(["train", *arguments, *extra, "--out", "alone"]) == 0

@@ -30,6 +30,8 @@ def test_sds_are_those_of_a_numerical_hessian(family):
     is_copy = table.duplicated(["column", "parameter", "level", "estimate"]).to_numpy()
     free, names = table[~is_last & ~is_copy], table.column[: len(table) // 2]
 
+    of_columns = [(names == name).to_numpy() for name in data]
+
     def log_likelihood(x):
         numbers = np.zeros(len(table))
         numbers[free.index] = x
@@ -38,7 +40,7 @@ def test_sds_are_those_of_a_numerical_hessian(family):
         if family == "multinomial":
             numbers[:, -1] = 1 - numbers[:, 1:].sum(axis=1)
         joint = [
-            np.log(own[0]) + CASES[family].log_rows([own[names == n] for n in data], values)
+            np.log(own[0]) + CASES[family].log_rows([own[mask] for mask in of_columns], values)
             for own in numbers
         ]
         return logsumexp(joint, axis=0).sum()

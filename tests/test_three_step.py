@@ -32,9 +32,8 @@ def among(log_likelihoods, weights):
     """Memberships [N, K] under the shares that suit the rows with these weights best."""
     shares, likelihoods = np.full(3, 1 / 3), softmax(log_likelihoods, 1)
     for _ in range(60):
-        members = likelihoods * shares / (likelihoods @ shares)[:, None]
-        shares = weights @ members / weights.sum()
-    return members
+        shares = shares * (weights / (likelihoods @ shares) @ likelihoods) / weights.sum()
+    return likelihoods * shares / (likelihoods @ shares)[:, None]
 
 
 @pytest.mark.parametrize("design", [{}, {"weight": "wt", "strata": "stratum", "psu": "psu"}])

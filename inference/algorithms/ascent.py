@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.linalg import vector_norm
 
 from mixzoo.inference import thresholds
 from mixzoo.inference.algorithms.base import Algorithm
@@ -117,10 +118,11 @@ def ascend(
     loop = loop or _begin(space.flatten(states), gain)
     del loop.records[loop.step :]
     recorded = space.first(thresholds.MOST_RECORDED)
-    while len(loop.climbers.start):
-        loop = _advance(algorithm, loop, stopping, groups, lead, sum(recorded.sizes), leap)
+    n_recorded = sum(recorded.sizes)
+    while loop.climbers.start.numel():
+        loop = _advance(algorithm, loop, stopping, groups, lead, n_recorded, leap)
         slot.keep(loop)
-        if tick is not None and len(loop.climbers.start):
+        if tick is not None and loop.climbers.start.numel():
             tick(loop.climbers.objective)
     objectives, ends, converged = loop.finished
     history, path = _history_of(loop.records, int(objectives.argmax()), recorded)
@@ -203,7 +205,7 @@ def _advance(
     if phase == _AT_ORIGIN or leaving is not None or steps_left == 0:
         if leaving is None or converged is None:
             leaving = converged = torch.zeros_like(objective, dtype=torch.bool)
-        leaving = leaving | objective.isinf() | (steps_left == 0)
+        leaving = leaving | (objective <= (-math.inf if steps_left else math.inf))
         if leaving.any():
             new, finished = _leave(new, finished, _Finished(objective, state, converged), leaving)
     return _Loop(loop.step + 1, new, finished, loop.records)
@@ -213,11 +215,13 @@ def _leave(
     climbers: _Climbers, finished: _Finished, now: _Finished, leaving: Tensor
 ) -> tuple[_Climbers, _Finished]:
     gone, staying = leaving.nonzero()[:, 0], (~leaving).nonzero()[:, 0]
-    pairs = zip(finished, now, strict=True)
+    pairs, starts = zip(finished, now, strict=True), climbers.start.index_select(0, gone)
     finished = _Finished._make(
-        all_.index_copy(0, climbers.start[gone], own[gone]) for all_, own in pairs
+        all_.index_copy(0, starts, own.index_select(0, gone)) for all_, own in pairs
     )
-    return _Climbers._make(None if own is None else own[staying] for own in climbers), finished
+    return _Climbers._make(
+        None if own is None else own.index_select(0, staying) for own in climbers
+    ), finished
 
 
 def _leaders(finished: Tensor, climbers: _Climbers, groups: Tensor | None) -> Tensor:
@@ -238,14 +242,14 @@ def _jump(
 ) -> tuple[Tensor, Tensor]:
     """Where the path through three states [S, P] leads, and how many plain steps away that is."""
     space, change = algorithm.space, first - origin
-    bend, unit = second - first - change, space.units(second)
-    ratio = (change / unit).square().sum(1) / (bend / unit).square().sum(1)
-    length = ratio.sqrt().nan_to_num(1.0).clamp(min=1).minimum(longest)
+    bend = (second - first).sub_(change)
+    of_change, of_bend = vector_norm(space.in_units(torch.stack([change, bend]), second), dim=-1)
+    length = (of_change / of_bend).nan_to_num_(1.0).clamp_(min=1).minimum(longest)
     reach = length[:, None]
-    jump = origin + 2 * reach * change + reach**2 * bend
+    jump = origin.addcmul(reach, (2 * change).addcmul_(reach, bend))
     (lower, upper), most = space.bounds, thresholds.MOST_OF_THE_WAY
     rest = (1 - most) * second
-    jump = jump.clamp(most * lower + rest, most * upper + rest)
+    jump = jump.clamp_(rest.add(lower, alpha=most), rest.add(upper, alpha=most))
     if lift:
         growth = thresholds.LIFTED_GROWTH
         grows = (second > growth * first) & (first > growth * origin) & (origin > FLOOR)

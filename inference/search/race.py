@@ -78,7 +78,11 @@ class Race:
             if not math.isfinite(self.winner.objective):
                 raise InputError("no start reached a finite likelihood; check the priors and init")
             rivals = self._inherit() if self.searches else []
-            if self.searches and self._needs_growth():
+            follows_em = self.starts.can_thin and self.starts.same_size is not None
+            if rivals and follows_em and self._alike(rivals[0], self.winner):
+                # A random start has come to where EM's whole search did.
+                self.winner = self._thinned(self.winner)
+            elif self.searches and self._needs_growth():
                 self.winner = self._improved(self.winner)
             for _ in range(1, self.starts.n_waves):
                 if self.n_best < self.starts.n_repeats:

@@ -7,6 +7,8 @@ from itertools import islice
 from pathlib import Path
 
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from PIL import Image
 
 from mixzoo.analysis.describing.marginals import has_values, most_telling
@@ -51,9 +53,11 @@ def write_figures(folder: Path, run: Run) -> list[FigureFile]:
             written.append(FigureFile(section, path, caption, image.width * 104 // dpi))
 
     def draw(section: str, name: str, plot: Callable[[Axes], Axes], caption: str) -> None:
-        figure = OwnFigure(layout="constrained")
+        figure = OwnFigure(dpi=DPI)
+        screen = FigureCanvasAgg(figure)
         plot(figure.subplots())
-        figure.savefig(folder / f"{name}.png", dpi=DPI, pil_kwargs={"compress_level": 3})
+        ConstrainedLayoutEngine().execute(figure)  # savefig would draw everything twice for this
+        screen.print_png(folder / f"{name}.png", pil_kwargs={"compress_level": 3})
         keep(section, folder / f"{name}.png", caption)
 
     if fit.schema.image_shape:

@@ -1,0 +1,104 @@
+"""Speed is guarded by counting work, and never by the clock."""
+
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from planted import planted
+from pretend_gpu import pretend_gpu
+from pyro.infer import SVI
+
+from mixzoo import Mixture
+from mixzoo.inference.algorithms.cavi import CAVI
+from mixzoo.models import lookups
+from mixzoo.models.kernel import Features
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """``calls.watch(owner, "method")`` counts the calls under the owner's name."""
+
+    class Calls(Counter):
+        def watch(self, owner, name):
+            original = getattr(owner, name)
+
+            def counted(*arguments):
+                self[owner.__name__] += 1
+                return original(*arguments)
+
+            monkeypatch.setattr(owner, name, counted)
+
+    return Calls()
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    monkeypatch.setattr("mixzoo.inference.thresholds.PYRO_ALONE_CELLS", 0)
+
+
+@pytest.mark.parametrize("n_init", [1, 10])
+def test_pyro_finishes_the_winner_and_no_step_is_taken_twice(calls, as_if_large, n_init):
+    calls.watch(SVI, "step")
+    calls.watch(CAVI, "step")
+    model = Mixture("bernoulli", n_init=n_init, random_state=0).fit(planted("bernoulli"))
+    history = model.history_
+    assert 2 <= calls["SVI"] < len(history) / 2
+    assert n_init > 1 or calls["CAVI"] + calls["SVI"] == len(history) + 1
+    assert history.notna().all(axis=None) and (history.elbo.diff().dropna() > -1e-9).all()
+    assert history.loss.iloc[0] > history.loss.iloc[-1] + 10
+    norms = history.filter(like="gradient_norm").sum(axis="columns")
+    assert norms.iloc[0] > 100 * norms.iloc[-1]
+
+
+def test_the_screenings_history_is_what_pyro_would_have_recorded(as_if_large):
+    data, settings = planted("poisson"), {"n_init": 1, "random_state": 0}
+    screened = Mixture("poisson", **settings).fit(data).history_
+    by_pyro = Mixture("poisson", n_steps=6, **settings).fit(data).history_
+    np.testing.assert_allclose(*(own.drop(columns="loss")[:4] for own in (screened, by_pyro)))
+
+
+@pytest.mark.parametrize(
+    ("piece", "share"),
+    [
+        (np.random.default_rng(0).random((50_000, 64)) < 0.5, 0.3),
+        (lookups.Choices(np.random.default_rng(0).integers(5, size=(50_000, 20)), 5), 0.3),
+    ],
+)
+def test_neighbouring_answers_share_a_lookup(monkeypatch, piece, share):
+    bag, looked_up = torch.nn.functional.embedding_bag, []
+
+    def counted(places, *arguments, **keywords):
+        looked_up.append(len(places))
+        return bag(places, *arguments, **keywords)
+
+    monkeypatch.setattr(torch.nn.functional, "embedding_bag", counted)
+    features = Features([piece], torch.device("cpu"))
+    n_ones = features.scores(torch.ones(1, features.width)).sum() - 50_000
+    assert sum(looked_up) < share * n_ones
+
+
+@pytest.mark.parametrize(("method", "most"), [("em", 1), ("svi", 11)])
+def test_a_step_seldom_waits_for_the_gpu(method, most):
+    def waits(n_steps):
+        with pretend_gpu() as card:
+            settings = {"method": method, "n_init": 1, "n_steps": n_steps, "device": "cuda"}
+            Mixture("poisson", random_state=0, **settings).fit(planted("poisson"))
+        return card.waits
+
+    assert (waits(13) - waits(4)) / 9 <= most
+
+
+def test_a_run_without_a_report_imports_no_plotting_and_no_scikit_learn(tmp_path):
+    planted("poisson").to_csv(tmp_path / "data.csv", index=False)
+    script = (
+        f"import sys; sys.path.insert(0, {str(Path(__file__).parents[1])!r})\n"
+        "from mixzoo.cli import main\n"
+        "assert not main(['train', '--data=data.csv', '--set=output.report=false'])\n"
+        "assert not {'sklearn', 'matplotlib', 'openpyxl'} & set(sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stderr
