@@ -31,10 +31,18 @@ def minibatch():
     from mixzoo import Mixture
 
     x = np.vstack(list(sorted_rows(5_000_000)))
+    fits = {}
     for size in ("full", "auto"):
         model = Mixture("categorical", K, n_init=1, random_state=0, batch_size=size, progress=False)
         seconds = timed(lambda model=model: model.fit(x))
         print(f"batch_size {size}: {seconds:.1f} s, {model.n_iter_} steps, ELBO {model.elbo_:,.1f}")
+        fits[size] = model
+    full, mini = (own.parameters_at().estimate.to_numpy().reshape(K, -1) for own in fits.values())
+    # That of a known cluster's probability, which is less than the whole posterior's.
+    sd = np.sqrt(
+        full * (1 - full) / len(x) / np.c_[np.ones(K), full[:, :1].repeat(ITEMS * LEVELS, 1)]
+    )
+    print(f"The largest difference is {(abs(mini - full) / sd).max():.2f} posterior SDs.")
 
 
 def stream(sizes):

@@ -63,6 +63,10 @@ def commands():
     }
     runs = {title: (*own, "--out", "run", "--overwrite") for title, own in runs.items()}
     runs["`mixzoo predict` on that CSV"] = ("predict", "run", "large.csv", "--overwrite")
+    importing = partial(subprocess.run, [sys.executable, "-c", "import torch, pyro"], check=True)
+    print(
+        f'| `python -c "import torch, pyro"` | {median(timed(importing) for _ in range(3)):.2f} | |'
+    )
     for title, arguments in runs.items():
         seconds, peak = map(median, zip(*(command(*arguments) for _ in range(3)), strict=True))
         print(f"| {title} | {seconds:.2f} | {peak:,.0f} |", flush=True)

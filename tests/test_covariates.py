@@ -255,7 +255,10 @@ def test_the_elbo_is_a_close_bound_on_that_of_stock_pyro():
 
 @pytest.mark.parametrize("settings", [{"batch_size": 200}, {"optimizer": "adam", "n_steps": 300}])
 def test_noisy_svi_ends_near_the_same_coefficients(settings):
-    model, expected = fit(FRAME, method="svi", covariates=BOTH, **settings), MODEL.coefficients_
+    model, expected = (
+        fit(FRAME, method="svi", covariates=BOTH, n_init=2, **settings),
+        MODEL.coefficients_,
+    )
     assert (abs(model.coefficients_.estimate - expected.estimate) < 1.5 * expected.sd).all()
     np.testing.assert_allclose(model.weights_, MODEL.weights_, atol=0.01)
 

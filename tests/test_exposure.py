@@ -59,7 +59,7 @@ def keys(family):
 
 
 def fitted(family, frame, method="em", k=2, **settings):
-    settings = {"n_init": 2, "random_state": 0} | keys(family) | settings
+    settings = {"n_init": 1, "random_state": 0} | keys(family) | settings
     return Mixture(family, k, method=method, **settings).fit(frame)
 
 

@@ -159,7 +159,7 @@ def test_a_prior_on_the_weights_that_is_not_a_dirichlet():
 @pytest.mark.parametrize("family", CASES)
 def test_every_family_agrees_with_the_normal_approximation_on_many_rows(family):
     data = planted(family, 1500, gaps=0.1)
-    model, normal = sampled(family, data), mixture(family)
+    model, normal = sampled(family, data, n_init=1), mixture(family, n_init=1)
     exact, normal = model.parameters_, normal.fit(data).parameters_
     assert model.converged_ and model.r_hat_ < 1.01 and model.ess_ >= 400
     assert (abs(exact.estimate - normal.estimate) < 0.5 * exact.sd).all()
@@ -250,16 +250,17 @@ def test_it_says_when_the_chains_have_not_mixed_and_repeats_with_a_seed():
 
 
 @pytest.mark.filterwarnings("ignore::mixzoo.FitWarning")
-@pytest.mark.parametrize("method", ["em", "svi"])
-def test_weak_clusters_get_their_intervals_from_the_sampler(method):
+def test_weak_clusters_get_their_intervals_from_the_sampler():
     x = weak(3)
     exact = sampled("bernoulli", x, 3).parameters_.query("parameter == 'weight'")
-    model = Mixture("bernoulli", 3, method=method, random_state=0).fit(x)
-    own = model.parameters_.query("parameter == 'weight'")
-    assert model.result_.interval_ess > 100
-    assert (own.upper - own.lower).mean() == pytest.approx((exact.upper - exact.lower).mean(), 0.2)
-    sharp = Mixture("bernoulli", method=method, random_state=0).fit(planted("bernoulli"))
-    assert sharp.parameters_.sd.notna().all() and sharp.result_.interval_ess is None
+    for method in ("em", "svi"):
+        model = Mixture("bernoulli", 3, method=method, random_state=0).fit(x)
+        own = model.parameters_.query("parameter == 'weight'")
+        assert model.result_.interval_ess > 100
+        width = (exact.upper - exact.lower).mean()
+        assert (own.upper - own.lower).mean() == pytest.approx(width, 0.2)
+        sharp = Mixture("bernoulli", method=method, random_state=0).fit(planted("bernoulli"))
+        assert sharp.parameters_.sd.notna().all() and sharp.result_.interval_ess is None
 
 
 @pytest.mark.filterwarnings("ignore:The best optimum")
@@ -314,7 +315,9 @@ def test_the_command_compares_all_three_methods(train):
     data, families = two_clusters()
     data.to_csv("data.csv", index=False)
     settings = ["--set", "inference.methods=[mcmc,svi,em]", "--set", f"model.family={families}"]
-    summary = train("--data", "data.csv", "-k", "auto", *settings, report=True)
+    summary = train(
+        "--data", "data.csv", "-k", "auto", "--set=inference.n_init=1", *settings, report=True
+    )
     assert summary["selected_n_components"] == 2
     (mcmc,) = (fit for fit in summary["fits"] if fit["method"] == "mcmc")
     assert mcmc["r_hat"] < 1.01 and mcmc["intervals"] == "sampler"

@@ -115,7 +115,13 @@ def test_two_workers_equal_one(arguments, settings, monkeypatch):
 
 def test_two_workers_find_k_and_sample_the_same_posterior(arguments):
     two_clusters()[0].to_csv("data.csv", index=False)
-    extra = ["-k", "auto", "--set=inference.methods=mcmc", "--set=inference.n_steps=50"]
+    extra = [
+        "-k",
+        "auto",
+        "--set=inference.methods=mcmc",
+        "--set=inference.n_steps=50",
+        "--set=inference.n_init=1",
+    ]
     done = torchrun(ROOT / "train.py", *arguments, *extra)
     assert done.returncode == 0, done.stderr
     assert main(["train", *arguments, *extra, "--out", "alone"]) == 0

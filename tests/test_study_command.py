@@ -79,7 +79,7 @@ def test_streamed_rows_on_two_workers_give_the_same_study(train):
     large = pd.concat([FRAME.assign(wt=FRAME["wt"] + n, age=FRAME["age"] + n) for n in range(8)])
     for stratum, own in large.groupby("stratum"):
         own.to_parquet(f"parts/{stratum}.parquet", index=False)
-    arguments = ["--data", "parts", *SETTINGS, "--set=inference.n_init=2"]
+    arguments = ["--data", "parts", *SETTINGS, "--set=inference.n_init=1"]
     train(*arguments, out="whole")
     small = "--set=inference.memory_mb=1", "--set=output.report=false"
     done = torchrun(ROOT / "train.py", *arguments, *small, "--out", "shared")
