@@ -25,6 +25,7 @@ class Sweep:
     selected: int
     is_auto: bool = False  # so the other K are only its neighbours, and were searched briefly
     withheld: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @property
     def warnings(self) -> list[Warning]:

@@ -71,6 +71,12 @@ class Cells:
     def keys(self) -> list[str]:
         return [spelling.level_key(text) for text in self.spellings]
 
+    def values_at(self, places: NDArray[Any]) -> NDArray[np.object_]:
+        """Some of the values, as Python's objects."""
+        if self.numeric and isinstance(self.values.dtype, np.dtype):  # pandas is slow to index
+            return self.values.to_numpy()[places].astype(object)
+        return np.asarray(self.values[places], dtype=object)
+
     def matching(self, pattern: str) -> NDArray[np.bool_]:
         """Which values are texts that fit the pattern."""
         if self.numeric:

@@ -1,11 +1,11 @@
 """A run of raw rows under named columns, which knows where each cell came from."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -189,5 +189,13 @@ class Sheet:
         return self._binary[key]
 
 
-Weighted = tuple[Sheet, NDArray[np.float64] | None]
-"""A sheet with its frequencies, or with None where every row counts once."""
+type Stream = Callable[[], Iterator[Sheet]]
+type Frequency = NDArray[np.float64] | None
+"""Of a sheet's rows [N], or None where every row counts once."""
+
+
+class Sheets(Protocol):
+    """All of a data set, which can be gone through again and again."""
+
+    def each[T](self, work: Callable[[Sheet, Frequency], T]) -> Iterator[T]:
+        """The work on each sheet, in order. Another process may do it, so it changes nothing."""

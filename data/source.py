@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -24,33 +25,44 @@ from mixzoo.data.exposures import with_exposures
 from mixzoo.data.options import DataOptions
 from mixzoo.data.patterns import Patterns
 from mixzoo.data.readers.logs import Log
-from mixzoo.data.readers.opening import Opened, Stream
+from mixzoo.data.readers.opening import Opened
 from mixzoo.data.readers.sparse import Matrix
 from mixzoo.data.schema import Schema
-from mixzoo.data.sheet import Sheet, Weighted
+from mixzoo.data.sheet import Frequency, Sheet, Stream
 from mixzoo.data.table import COVARIATES, DESIGN, OUTCOMES, Column, Covariance, Kind, Table
+from mixzoo.data.team import Team
 from mixzoo.data.unseen import Unseen
 
 
 class Source:
-    """Iterating gives each sheet with its frequencies, or None where every row counts once.
+    """``data`` is a table in memory or a path. Without it, ``options`` says where the data is.
 
-    ``data`` is a table in memory or a path. Without it, ``options`` says where the data is.
     How a log or a sparse matrix becomes sheets is settled by the plan, or by the fitted model.
+    The members of a ``team`` each read their share, and so must all make the same calls.
     """
 
     def __init__(
-        self, data: Any = None, options: DataOptions | None = None, weights: Any = None
+        self,
+        data: Any = None,
+        options: DataOptions | None = None,
+        weights: Any = None,
+        team: Team | None = None,
     ) -> None:
-        opened = Opened(data, options or DataOptions())
+        self.team = team or Team()
+        opened = Opened(data, options or DataOptions(), self.team)
         self.options, self.image_shape = opened.options, opened.image_shape
         self.notes, self.paths = opened.notes, opened.paths
-        self.several_files = len(opened.parts) > 1
-        self.sheets: Stream = opened.sheets
+        self.several_files = len(opened.paths) > 1
+        self._parts = opened.parts
         self._matrix = opened.matrix
         self._reading: sparse_input.Reading | None = None
         self._given_weights = weights.cpu() if hasattr(weights, "cpu") else weights
         self._tell_of_unseen: Callable[[list[Note]], None] | None = None
+
+    @property
+    def inputs(self) -> list[Path]:
+        """Every file that it reads."""
+        return [*self.paths, *filter(None, [self.options.labels_path])]
 
     @cached_property
     def _weights(self) -> Any:
@@ -60,28 +72,34 @@ class Source:
     def _sparse_input(self) -> Log | Matrix | None:
         if self._matrix is not None or self.options.long is None:
             return self._matrix
-        self.sheets, lines = lambda: iter(()), self.sheets()  # so that the lines can be freed
+        lines, self._parts = self.sheets(), []  # so that the lines can be freed
         vars(self).pop("first", None)
         return Log(lines, self.options)
 
     def _read_as(self, reading: sparse_input.Reading) -> None:
-        self._reading, self.sheets, self.several_files = reading, reading.sheets, False
+        self._reading, self._parts, self.several_files = reading, [reading.sheets], False
         vars(self).pop("first", None)
 
-    def __iter__(self) -> Iterator[Weighted]:
+    def sheets(self) -> Iterator[Sheet]:
+        return self.team.in_turns(self._parts)
+
+    def each[T](self, work: Callable[[Sheet, Frequency], T], for_all: bool = True) -> Iterator[T]:
+        """The work on each sheet, in order. Without ``for_all``, only a team's first gets it."""
+        if self._weights is not None and self.options.frequency is not None:
+            raise InputError("both sample_weight and data.frequency count the rows; give only one")
         row = 0
-        for sheet in self.sheets():
-            if self._weights is not None and self.options.frequency is not None:
-                raise InputError(
-                    "both sample_weight and data.frequency count the rows; give only one"
-                )
-            if self._weights is not None:
-                yield sheet, self._weights[row : row + len(sheet)]
-            elif self.options.frequency is not None:
-                yield sheet, read_frequency(sheet, self.options.frequency)
-            else:
-                yield sheet, None
-            row += len(sheet)
+
+        def on_part(part: Stream) -> Iterator[T]:
+            nonlocal row
+            for sheet in part():
+                if self._weights is not None:
+                    yield work(sheet, self._weights[row : row + len(sheet)])
+                else:
+                    name = self.options.frequency
+                    yield work(sheet, None if name is None else read_frequency(sheet, name))
+                row += len(sheet)
+
+        return self.team.in_turns([partial(on_part, part) for part in self._parts], for_all)
 
     @classmethod
     def for_scoring(
@@ -117,8 +135,10 @@ class Source:
 
     @cached_property
     def first(self) -> Sheet:
-        for sheet in self.sheets():
-            return sheet
+        for part in self._parts:
+            sheet = self.team.first(next(part(), None) if self.team.rank == 0 else None)
+            if sheet is not None:
+                return sheet
         raise InputError("the data has no rows")
 
     def plan(
@@ -185,8 +205,8 @@ class Source:
             counts_lines=reading is not None and reading.counts_lines,
         )
         related = _related(asked, read)
-        for sheet, frequency in self if related else ():  # so that a bad cell costs no fit
-            read_values(related.columns, sheet, frequency)
+        if related:  # so that a bad cell costs no fit
+            list(self.each(lambda *rows: len(read_values(related.columns, *rows))))
         left_out = notes_on_rows(self, covariates) if covariates or options.has_design else []
         remarks = (*left_out, *planner.notes, *(reading.notes if reading else ()), *self.notes)
         plan = Plan(schema, tuple(entries.values()), planner.n_rows, remarks, related)
@@ -224,22 +244,27 @@ class Source:
     def tables(
         self, schema: Schema, outcomes: Sequence[Column] = (), with_design: bool = False
     ) -> Iterator[Table]:
-        for sheet, table in self.encoded(schema):
+        def with_inputs(sheet: Sheet, table: Table) -> Table:
             inputs = dict(table.inputs)
             if outcomes:
                 inputs[OUTCOMES] = read_values(outcomes, sheet, table.frequency)
             if with_design:
                 inputs[DESIGN] = read_design(sheet)
-            yield table.with_inputs(inputs)
+            return table.with_inputs(inputs)
 
-    def encoded(self, schema: Schema) -> Iterator[tuple[Sheet, Table]]:
-        """Every row's items, exposures and covariates."""
+        return self.each_encoded(schema, with_inputs)
+
+    def each_encoded[T](
+        self, schema: Schema, work: Callable[[Sheet, Table], T], for_all: bool = True
+    ) -> Iterator[T]:
+        """As :meth:`each`, with every row's items, exposures and covariates."""
         schema = replace(schema, rounding=self.options.rounding, scale=self.options.scale)
         covariates = schema.covariates.columns if schema.covariates else ()
         tell = self._tell_of_unseen
         inputs = Schema((*covariates, *schema.exposure_columns))
         unseen, new_levels = (Unseen(own) if tell else None for own in (schema, inputs))
-        for sheet, frequency in self:
+
+        def encoded(sheet: Sheet, frequency: Frequency) -> T:
             if sheet.items is None:
                 items = self._aligned(sheet, schema)
                 table = Encoder(schema, items, frequency, unseen).table()
@@ -252,7 +277,9 @@ class Source:
             if covariates:
                 values = read_values(covariates, sheet, frequency, new_levels)
                 table = table.with_inputs({COVARIATES: values})
-            yield sheet, table
+            return work(sheet, table)
+
+        yield from self.each(encoded, for_all)
         if tell and unseen and new_levels:
             tell(
                 [

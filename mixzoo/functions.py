@@ -132,7 +132,7 @@ def compare(
     passed, scorers = 0, (first.scorer(), second.scorer())
     alike = fits[0].schema.covariates == fits[1].schema.covariates
     for_second = source.tables(fits[1].schema)
-    for sheet, table in source.encoded(fits[0].schema):
+    for sheet, table in source.each_encoded(fits[0].schema, lambda *both: both):
         tables = table, table if alike else next(for_second)
         assigned = [one.assigned(own) for one, own in zip(scorers, tables, strict=True)]
         comparison.add(row_keys(source, sheet), assigned[0], assigned[1], table.frequency)

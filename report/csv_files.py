@@ -2,7 +2,9 @@
 
 import csv
 import io
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -11,21 +13,43 @@ import pyarrow.csv
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^[+-]?[0-9]+(\.[0-9]+)?$"
+_ROWS_AT_A_TIME = 1 << 15
+
+
+class Lines(NamedTuple):
+    header: bytes
+    rows: list[pa.Buffer]
 
 
 def append_csv(path: Path, table: pd.DataFrame) -> None:
     """Add rows to a file, under a header if the file is new."""
+    append_lines(path, csv_lines(table))
+
+
+def append_lines(path: Path, lines: Lines) -> None:
+    with path.open("ab") as file:
+        file.writelines(lines.rows if file.tell() else [lines.header, *lines.rows])
+
+
+def csv_lines(table: pd.DataFrame) -> Lines:
+    """Spelling out numbers is slow, so a long table takes all cores."""
+    header = io.StringIO()
+    csv.writer(header).writerow(
+        _as_text(pa.array(map(str, table.columns), pa.string())).to_pylist()
+    )
     columns = [
         _as_text(pa.array(table.iloc[:, j], from_pandas=True)) for j in range(table.shape[1])
     ]
-    with path.open("ab") as file:
-        if not file.tell():
-            header = io.StringIO()
-            names = _as_text(pa.array([str(name) for name in table.columns]))
-            csv.writer(header).writerow(names.to_pylist())
-            file.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
-        rows = pa.table(columns, [str(j) for j in range(len(columns))])
-        pyarrow.csv.write_csv(rows, file, pyarrow.csv.WriteOptions(include_header=False))
+    runs = pa.table(columns, [str(j) for j in range(len(columns))]).to_batches(_ROWS_AT_A_TIME)
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        rows = list(pool.map(_spelt_out, runs))
+    return Lines(header.getvalue().removesuffix("\r\n").encode() + b"\n", rows)
+
+
+def _spelt_out(rows: pa.RecordBatch) -> pa.Buffer:
+    text = pa.BufferOutputStream()
+    pyarrow.csv.write_csv(rows, text, pyarrow.csv.WriteOptions(include_header=False))
+    return text.getvalue()
 
 
 def _as_text(cells: pa.Array) -> pa.Array:

@@ -99,9 +99,8 @@ def estimates(folder):
     return pd.read_csv(f"{folder}/parameters.csv")
 
 
-@pytest.mark.parametrize("settings", ["", "batch_size=701 n_steps=30 methods=svi"])
-def test_two_workers_equal_one(arguments, settings, monkeypatch):
-    extra = [f"--set=inference.{setting}" for setting in settings.split()]
+def test_two_workers_equal_one(arguments, monkeypatch):
+    extra = [f"--set=inference.{own}" for own in ("batch_size=701", "n_steps=30", "methods=svi")]
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     done = torchrun("-m", "mixzoo", "train", *arguments, *extra)
     assert done.returncode == 0, done.stderr
@@ -111,6 +110,37 @@ def test_two_workers_equal_one(arguments, settings, monkeypatch):
     assert shares == pytest.approx([750, 750], abs=10) and sum(shares) == 1500
     assert main(["train", *arguments, *extra, "--out", "alone"]) == 0
     pd.testing.assert_frame_equal(estimates("runs/run"), estimates("alone"), rtol=1e-6)
+
+
+def test_each_worker_reads_and_assigns_only_its_share(arguments):
+    data = DATA[:1500].assign(side=["left", "right", "right"] * 500)
+    data.loc[1490:, "c0"] = 7  # a level that only the last file has
+    Path("parts").mkdir()
+    data[:1000].to_parquet("parts/a.parquet", row_group_size=250)
+    data[1000:1300].to_csv("parts/b.csv", index=False)
+    data[1300:].to_csv("parts/c.csv", index=False)
+    Path("watched.py").write_text(
+        f"import os, sys; sys.path.insert(0, {str(ROOT)!r})\n"
+        "from mixzoo.cli import main\n"
+        "from mixzoo.data.sheet import Sheet\n"
+        "seen, made = set(), Sheet.__post_init__\n"
+        "def watched(s): made(s); seen.update(f'{s.source}:{n}' for n in s.frame.index[:1])\n"
+        "Sheet.__post_init__ = watched\n"
+        "assert not main(['train', *sys.argv[1:]])\n"
+        "open(os.environ['RANK'], 'w').write(' '.join(sorted(seen)))\n"
+    )
+    extra = ["--data=parts", "--set=data.label=side"]
+    done = torchrun("watched.py", *arguments, *extra)
+    assert done.returncode == 0, done.stderr
+    assert Path("0").read_text() == "a.parquet:1 b.csv:2"
+    assert Path("1").read_text() == "a.parquet:501 c.csv:2"
+    assert main(["train", *arguments, *extra, "--out", "alone"]) == 0
+    for name in ("parameters", "assignments"):
+        shared, alone = (pd.read_csv(f"{folder}/{name}.csv") for folder in ("runs/run", "alone"))
+        pd.testing.assert_frame_equal(shared, alone, rtol=1e-6, atol=1e-8)
+    shared, alone = (json.loads(Path(f, "summary.json").read_text()) for f in ("runs/run", "alone"))
+    assert all(shared[key] == alone[key] for key in ("plan", "comparison", "data_sha256"))
+    assert shared["fits"][0]["accuracy"] == alone["fits"][0]["accuracy"]
 
 
 def test_two_workers_find_k_and_sample_the_same_posterior(arguments):

@@ -11,7 +11,7 @@ from mixzoo.data.detect.summary import ColumnSummary
 from mixzoo.data.errors import InputError, Note, counted, listing
 from mixzoo.data.exposures import read_exposure
 from mixzoo.data.options import DataOptions
-from mixzoo.data.sheet import Sheet, Weighted
+from mixzoo.data.sheet import Frequency, Sheet, Sheets
 from mixzoo.data.spelling import UNIT
 from mixzoo.data.table import Column, Exposure
 
@@ -97,7 +97,7 @@ class ExposureRequests:
         self,
         columns: Sequence[Column],
         read: Mapping[str, Column],
-        sheets: Iterable[Weighted],
+        sheets: Sheets,
         notes: list[Note],
     ) -> tuple[Column, ...]:
         """The ``columns`` with their exposures, which are among those that were ``read``."""
@@ -142,17 +142,17 @@ def _may_be_counts(summary: ColumnSummary) -> bool:
     return bool(summary.whole and summary.histogram[0][0] >= 0)
 
 
-def _measured(exposure: Exposure, sheets: Iterable[Weighted], notes: list[Note]) -> Exposure:
+def _measured(exposure: Exposure, sheets: Sheets, notes: list[Note]) -> Exposure:
     """With its mean as the typical value."""
     assert exposure.column is not None
     name = exposure.column.name
-    total = n_known = n_missing = 0.0
-    for sheet, given in sheets:
+
+    def sums(sheet: Sheet, given: Frequency) -> list[float]:
         values = read_exposure(exposure, sheet, given)
         frequency = np.ones(len(sheet)) if given is None else given
-        total += float(frequency @ np.nan_to_num(values))
-        n_known += frequency[values > 0].sum()
-        n_missing += frequency[np.isnan(values)].sum()
+        return [frequency @ own for own in (np.nan_to_num(values), values > 0, np.isnan(values))]
+
+    total, n_known, n_missing = map(sum, zip(*sheets.each(sums), strict=True))
     if not n_known:
         raise InputError(f"no value of {name!r} is above 0, so nothing could have been counted")
     if n_missing:

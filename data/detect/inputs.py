@@ -2,8 +2,10 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +23,7 @@ from mixzoo.data.detect.roles import AMOUNT, holds_codes, holds_dates, words_of
 from mixzoo.data.detect.summary import ColumnSummary
 from mixzoo.data.encoding import read_values
 from mixzoo.data.errors import InputError, Note, counted, listing
-from mixzoo.data.sheet import Sheet, Weighted
+from mixzoo.data.sheet import Frequency, Sheet, Sheets
 from mixzoo.data.spelling import NO_ANSWER, fits
 from mixzoo.data.table import Column
 
@@ -75,29 +77,47 @@ def covariates_of(
     return covariates
 
 
-def notes_on_rows(sheets: Iterable[Weighted], covariates: Covariates | None) -> list[Note]:
+@dataclass
+class _RowsLeft:
+    """What the covariates and the design leave of one sheet."""
+
+    n_left: float = 0.0
+    n_incomplete: float = 0.0
+    n_weightless: float = 0.0
+    lacking: list[str] = field(default_factory=list)  # the covariates
+    units: Any = None
+    strata: dict[float, str] = field(default_factory=dict)
+    notes: list[Note] = field(default_factory=list)
+
+
+def _rows_left(covariates: Covariates | None, sheet: Sheet, given: Frequency) -> _RowsLeft:
+    found, frequency = _RowsLeft(), np.ones(len(sheet)) if given is None else given
+    if sheet.options.has_design:
+        design = read_design(sheet)
+        found.units, found.notes = rows_by_unit(design, frequency), list(_respelt(sheet))
+        found.strata = _names_of_strata(sheet, design[:, STRATUM])
+        found.n_weightless = frequency[design[:, WEIGHT] == 0].sum()
+        frequency = frequency * (design[:, WEIGHT] > 0)
+    if covariates is not None:
+        values = read_values(covariates.columns, sheet, frequency)
+        if not (complete := are_complete(values)).all():
+            found.n_incomplete = frequency[~complete].sum()
+            gaps = zip(covariates.columns, frequency @ np.isnan(values), strict=True)
+            found.lacking = [column.name for column, n_missing in gaps if n_missing]
+            frequency = frequency * complete
+    found.n_left = frequency.sum()
+    return found
+
+
+def notes_on_rows(sheets: Sheets, covariates: Covariates | None) -> list[Note]:
     """Which rows the fit leaves out, and what the design lacks."""
-    n_incomplete = n_weightless = n_left = 0.0
-    notes: list[Note] = []
-    lacking, units, strata = dict[str, None](), [], dict[float, str]()
-    for sheet, given in sheets:
-        frequency = np.ones(len(sheet)) if given is None else given
-        if sheet.options.has_design:
-            design = read_design(sheet)
-            units.append(rows_by_unit(design, frequency))
-            strata |= _names_of_strata(sheet, design[:, STRATUM])
-            notes += _respelt(sheet)
-            n_weightless += frequency[design[:, WEIGHT] == 0].sum()
-            frequency = frequency * (design[:, WEIGHT] > 0)
-        if covariates is not None:
-            values = read_values(covariates.columns, sheet, frequency)
-            if not (complete := are_complete(values)).all():
-                n_incomplete += frequency[~complete].sum()
-                gaps = zip(covariates.columns, frequency @ np.isnan(values), strict=True)
-                lacking |= {column.name: None for column, n_missing in gaps if n_missing}
-                frequency = frequency * complete
-        n_left += frequency.sum()
-    if not n_left:
+    parts = list(sheets.each(partial(_rows_left, covariates)))
+    n_incomplete = sum(own.n_incomplete for own in parts)
+    n_weightless = sum(own.n_weightless for own in parts)
+    lacking = dict.fromkeys(name for own in parts for name in own.lacking)
+    strata = {code: name for own in parts for code, name in own.strata.items()}
+    notes = [note for own in parts for note in own.notes]
+    if not any(own.n_left for own in parts):
         cause = f"lacks {listing(lacking)}" if n_incomplete else "has a weight of 0"
         raise InputError(f"no row is left to fit, because each {cause}")
     left_out = "Left out of the fit, but still assigned"
@@ -105,8 +125,8 @@ def notes_on_rows(sheets: Iterable[Weighted], covariates: Covariates | None) -> 
         notes.append(Note(left_out, f"{counted(n_weightless, 'row')} with no weight"))
     if n_incomplete:
         notes.append(Note(left_out, f"{counted(n_incomplete, 'row')} without {listing(lacking)}"))
-    if units and strata:
-        n_units = units_by_stratum(merged_units(units))
+    if strata:
+        n_units = units_by_stratum(merged_units([own.units for own in parts]))
         what = "A stratum with one unit is compared with the whole sample, which widens intervals"
         way_out = "Merge it with a similar stratum, or check that data.psu is right."
         notes += [Note(what, repr(strata[own]), way_out) for own in n_units.index[n_units == 1]]

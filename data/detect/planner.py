@@ -1,10 +1,14 @@
 """Go through the sheets, and give each column its role."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
+from mixzoo.data.blocks import column_ranges, has_gaps
 from mixzoo.data.cells import is_numeric
 from mixzoo.data.detect import items, roles, ticks
 from mixzoo.data.detect.families import Choice
@@ -15,7 +19,7 @@ from mixzoo.data.detect.requests import Requests
 from mixzoo.data.detect.summary import ColumnSummary
 from mixzoo.data.errors import InputError, Note
 from mixzoo.data.options import DataOptions
-from mixzoo.data.sheet import Sheet, Weighted
+from mixzoo.data.sheet import Frequency, Sheet, Sheets
 from mixzoo.data.table import AMOUNTS, Column
 
 _TO_MODEL = "To model one, list it in data.columns."
@@ -27,11 +31,9 @@ _TO_WEIGH = (
 
 
 class Planner:
-    """``sheets`` can be gone through again and again. ``first`` is the first of them."""
+    """``first`` is the first of the ``sheets``."""
 
-    def __init__(
-        self, sheets: Iterable[Weighted], first: Sheet, options: DataOptions, asked: Requests
-    ) -> None:
+    def __init__(self, sheets: Sheets, first: Sheet, options: DataOptions, asked: Requests) -> None:
         self.sheets, self.first, self.options = sheets, first, options
         self.asked = asked
         self.notes: list[Note] = []
@@ -47,7 +49,7 @@ class Planner:
         rest = [name for name in rest if name not in entries]
         summaries = self._summaries(rest, also=skipped)
         entries |= self._settled_by_values([summaries[name] for name in rest])
-        self.n_rows = self.n_rows or self._count_rows()
+        self.n_rows = self.n_rows or sum(self.sheets.each(_n_rows))
         for name in skipped:
             entries[name] = replace(entries[name], n_missing=summaries[name].n_missing)
         for name in self.first.declarations.keys() & entries.keys():
@@ -119,19 +121,24 @@ class Planner:
         self.notes.append(Note(f"Left out as {reason}", repr(name), way_out))
         return Entry(name, "left out", reason, n_missing)
 
-    def _each_sheet(self) -> Iterator[Weighted]:
+    def _each_sheet[T](self, work: Callable[[Sheet, Frequency], T]) -> Iterator[T]:
         """One pass, which also counts the rows."""
-        self.n_rows = 0
-        for sheet, frequency in self.sheets:
-            self.n_rows += int(len(sheet) if frequency is None else frequency.sum())
-            if self.options.columns is None and sheet.names != self.first.names:
-                what = f"Left out what is not in {self.first.source}"
-                extra = (name for name in sheet.names if not self.first.has(name))
-                self.notes += [Note(what, f"{name!r} of {sheet.source}") for name in extra]
-            yield sheet, frequency
 
-    def _count_rows(self) -> int:
-        return sum(int(len(sheet) if own is None else own.sum()) for sheet, own in self.sheets)
+        def counted(sheet: Sheet, frequency: Frequency) -> tuple[T, int, list[Note]]:
+            return work(sheet, frequency), _n_rows(sheet, frequency), self._extra_columns(sheet)
+
+        self.n_rows = 0
+        for found, n_rows, notes in self.sheets.each(counted):
+            self.n_rows += n_rows
+            self.notes += notes
+            yield found
+
+    def _extra_columns(self, sheet: Sheet) -> list[Note]:
+        if self.options.columns is not None or sheet.names == self.first.names:
+            return []
+        what = f"Left out what is not in {self.first.source}"
+        extra = (name for name in sheet.names if not self.first.has(name))
+        return [Note(what, f"{name!r} of {sheet.source}") for name in extra]
 
     def _zeros_and_ones(self, names: list[str]) -> dict[str, Entry]:
         """Images and their like leave nothing to guess."""
@@ -141,7 +148,7 @@ class Planner:
             or self.asked.exposures.open_keys
             or any(own.labels for own in self.first.declarations.values())
             or not all(self.asked.kind(name) in (None, "binary") for name in names)
-            or any(sheet.zeros_and_ones(names) is None for sheet, _ in self._each_sheet())
+            or any(self._each_sheet(lambda sheet, _: sheet.zeros_and_ones(names) is None))
         ):
             return {}
         dtypes, entries = dict(self.first.frame.dtypes.items()), {}
@@ -170,13 +177,10 @@ class Planner:
             if is_numeric(dtypes[name]) and not self.first.missing_numbers(name)
         ]
         (low, high), n_missing = np.full((2, len(names)), np.nan), np.zeros(len(names))
-        for sheet, frequency in self._each_sheet() if names else ():
-            if (matrix := sheet.matrix(names)) is None:
+        for own in self._each_sheet(partial(_extremes, names)) if names else ():
+            if own is None:
                 return {}
-            low, high = np.fmin(low, np.fmin.reduce(matrix)), np.fmax(high, np.fmax.reduce(matrix))
-            if matrix.dtype.kind == "f" and np.isnan(matrix.min()):
-                missing = np.isnan(matrix)
-                n_missing += missing.sum(axis=0) if frequency is None else frequency @ missing
+            low, high, n_missing = np.fmin(low, own[0]), np.fmax(high, own[1]), n_missing + own[2]
         entries = {}
         for name, *span, n_absent in zip(
             names, low.tolist(), high.tolist(), n_missing, strict=True
@@ -192,12 +196,15 @@ class Planner:
 
     def _summaries(self, names: list[str], also: list[str]) -> dict[str, ColumnSummary]:
         """Every sheet must have the columns ``names``. Those in ``also`` it may lack."""
-        summaries = {name: ColumnSummary(name, self.first.declared(name)) for name in names + also}
-        for sheet, frequency in self._each_sheet() if summaries else ():
+
+        def summarised(sheet: Sheet, frequency: Frequency) -> list[ColumnSummary]:
             present = [*names, *filter(sheet.has, also)]
             sheet.read_ahead(present)
-            for name in present:
-                summaries[name] = summaries[name].with_sheet(sheet, frequency)
+            return [ColumnSummary.of(name, sheet, frequency) for name in present]
+
+        summaries: dict[str, ColumnSummary] = {}
+        for own in chain.from_iterable(self._each_sheet(summarised)) if names or also else ():
+            summaries[own.name] = summaries[own.name].joined(own) if own.name in summaries else own
         return summaries
 
     def _settled_by_values(self, summaries: Sequence[ColumnSummary]) -> dict[str, Entry]:
@@ -252,3 +259,17 @@ class Planner:
                 return self._left_out(name, reason, summary.n_missing)
         rounded = self.options.rounding is not None
         return maker.item(asked.levels.get(name), rounded, asked.exposures.family)
+
+
+def _n_rows(sheet: Sheet, frequency: Frequency) -> int:
+    return int(len(sheet) if frequency is None else frequency.sum())
+
+
+def _extremes(names: list[str], sheet: Sheet, frequency: Frequency) -> tuple[Any, ...] | None:
+    """Each column's least and greatest value and its missing cells, if all hold only numbers."""
+    if (matrix := sheet.matrix(names)) is None:
+        return None
+    if matrix.dtype.kind != "f" or not has_gaps(matrix):
+        return *column_ranges(matrix), 0
+    missing = np.isnan(matrix)
+    return *column_ranges(matrix), missing.sum(0) if frequency is None else frequency @ missing

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from mixzoo.data import spelling
-from mixzoo.data.sheet import NOTHING_DECLARED, Declared, Sheet
+from mixzoo.data.sheet import NOTHING_DECLARED, Declared, Frequency, Sheet
 
 MAX_LEVELS = 1000
 _KEPT = 1200  # distinct numbers, and as many words; more than a column may have as levels
@@ -38,36 +38,54 @@ class ColumnSummary:
     complete: bool = True  # False once values were thinned to a sample
     rising: bool = True
 
-    def with_sheet(self, sheet: Sheet, frequency: NDArray[np.float64] | None) -> "ColumnSummary":
-        cells, labels = sheet.cells(self.name), sheet.declared(self.name).labels
+    @classmethod
+    def of(cls, name: str, sheet: Sheet, frequency: Frequency) -> "ColumnSummary":
+        cells = sheet.cells(name)
         occurrences = cells.occurrences(frequency)
         spelt_out = np.flatnonzero(cells.is_missing & (occurrences > 0))
         missing_words = Counter[str]()
-        for place, text in zip(spelt_out, _spelt(cells.values[spelt_out]), strict=True):
+        for place, text in zip(spelt_out, _spelt(cells.values_at(spelt_out)), strict=True):
             missing_words[text] += int(occurrences[place])
         seen = np.flatnonzero((occurrences > 0) & ~cells.is_missing)
         kept, counts = _thinned(cells.numbers[seen], occurrences[seen])
-        places = seen[kept]
+        all_differ = len(seen) == len(cells.codes)
+        return cls(
+            name,
+            sheet.declared(name),
+            values=cells.values_at(seen[kept]),
+            numbers=cells.numbers[seen[kept]],
+            counts=counts,
+            missing_words=missing_words,
+            n_coded=int(occurrences[cells.declared_missing].sum()),
+            valid=frozenset(map(spelling.level_key, _spelt(cells.values_at(cells.valid)))),
+            n_rows=int(len(cells.codes) if frequency is None else frequency.sum()),
+            n_distinct=len(seen),
+            complete=len(kept) == len(seen),
+            rising=all_differ and bool((np.diff(cells.per_row(cells.numbers, np.nan)) > 0).all()),
+        )
 
-        codes, values = pd.factorize(np.append(self.values, cells.values[places].astype(object)))
+    def joined(self, later: "ColumnSummary") -> "ColumnSummary":
+        """With the summary of a further sheet."""
+        codes, values = pd.factorize(np.append(self.values, later.values))
         numbers = np.empty(len(values))
-        numbers[codes] = np.append(self.numbers, cells.numbers[places])
-        totals = np.bincount(codes, np.append(self.counts, counts)).astype(np.float64)
+        numbers[codes] = np.append(self.numbers, later.numbers)
+        totals = np.bincount(codes, np.append(self.counts, later.counts)).astype(np.float64)
         kept, counts = _thinned(numbers, totals)
-        rising = self.rising and len(seen) == len(cells.codes)
         return replace(
             self,
-            declared=replace(self.declared, labels={**labels, **self.declared.labels}),
+            declared=replace(
+                self.declared, labels={**later.declared.labels, **self.declared.labels}
+            ),
             values=values[kept],
             numbers=numbers[kept],
             counts=counts,
-            missing_words=self.missing_words + missing_words,
-            n_coded=self.n_coded + int(occurrences[cells.declared_missing].sum()),
-            valid=self.valid | set(map(spelling.level_key, _spelt(cells.values[cells.valid]))),
-            n_rows=self.n_rows + int(len(cells.codes) if frequency is None else frequency.sum()),
-            n_distinct=self.n_distinct + len(seen),
-            complete=self.complete and len(places) == len(seen) and len(kept) == len(values),
-            rising=rising and bool((np.diff(cells.per_row(cells.numbers, np.nan)) > 0).all()),
+            missing_words=self.missing_words + later.missing_words,
+            n_coded=self.n_coded + later.n_coded,
+            valid=self.valid | later.valid,
+            n_rows=self.n_rows + later.n_rows,
+            n_distinct=self.n_distinct + later.n_distinct,
+            complete=self.complete and later.complete and len(kept) == len(values),
+            rising=self.rising and later.rising,
         )
 
     def with_codes(self, marked: NDArray[np.bool_]) -> "ColumnSummary":

@@ -1,6 +1,8 @@
 """Sheets from what is already a table: DataFrames, arrays, tensors and .npy files."""
 
+import math
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ from mixzoo.data.detect.header import column_names
 from mixzoo.data.errors import InputError
 from mixzoo.data.options import DataOptions
 from mixzoo.data.readers.files import File
-from mixzoo.data.sheet import Declared, Sheet
+from mixzoo.data.sheet import Declared, Sheet, Stream
 from mixzoo.data.spelling import spell
 
 SHEET_CELLS = 1 << 23  # what is streamed comes in sheets of about this many cells
@@ -92,14 +94,25 @@ def open_npy(file: File) -> np.ndarray[Any, Any]:
     return array
 
 
-def npy_sheets(file: File, options: DataOptions) -> Iterator[Sheet]:
-    array = open_npy(file)
-    step = rows_per_sheet(int(np.prod(array.shape[1:])))
+def npy_parts(file: File, options: DataOptions, n_readers: int) -> list[Stream]:
+    n_rows, *others = open_npy(file).shape
+    step = rows_per_part(file, n_rows, math.prod(others), n_readers)
+    firsts = range(0, max(n_rows, 1), step)
+    return [partial(_npy_sheets, file, options, first, first + step) for first in firsts]
+
+
+def _npy_sheets(file: File, options: DataOptions, first: int, end: int) -> Iterator[Sheet]:
+    # Mapped anew for each part, so that pages already read leave this process's memory.
+    array = open_npy(file)[first:end]
+    step = rows_per_sheet(math.prod(array.shape[1:]))
     for start in range(0, max(len(array), 1), step):
-        # Mapped anew each time, so that pages already read leave this process's memory.
-        part = np.array((array if file.in_zip else open_npy(file))[start : start + step])
-        yield sheet_of(part, options, file.name, start + 1)
+        yield sheet_of(np.array(array[start : start + step]), options, file.name, first + start + 1)
 
 
 def rows_per_sheet(width: int) -> int:
     return max(1, min(SHEET_CELLS // max(width, 1), 1 << 20))
+
+
+def rows_per_part(file: File, n_rows: int, width: int, n_readers: int) -> int:
+    """That one process reads at a time. A file in a zip can only be unpacked whole."""
+    return max(1, n_rows if file.in_zip else min(rows_per_sheet(width), -(-n_rows // n_readers)))

@@ -6,7 +6,8 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,19 +19,28 @@ from mixzoo.data.errors import InputError, Note
 from mixzoo.data.options import DataOptions
 from mixzoo.data.readers import arrays, delimited, files, images, labelled, parquet, workbooks
 from mixzoo.data.readers.sparse import Matrix, is_sparse_input
-from mixzoo.data.sheet import Sheet
+from mixzoo.data.sheet import Sheet, Stream
+from mixzoo.data.team import Team
 
-Stream = Callable[[], Iterator[Sheet]]
+_READ_WHOLE: dict[str, Callable[[files.File, DataOptions], Sheet]] = {
+    **dict.fromkeys(files.WORKBOOK, workbooks.read_workbook),
+    **dict.fromkeys(files.LABELLED, labelled.read_labelled),
+    **dict.fromkeys((*files.TEXT, *files.PLAIN_TEXT, ""), delimited.read_text),
+}
 
 
 class Opened:
-    """``data`` is a table in memory or a path. Without it, ``options`` says where the data is."""
+    """``data`` is a table in memory or a path. Without it, ``options`` says where the data is.
 
-    def __init__(self, data: Any, options: DataOptions) -> None:
+    Of the files that are read whole, only this process's own ``parts`` are read at once.
+    """
+
+    def __init__(self, data: Any, options: DataOptions, team: Team) -> None:
+        self._team, self._notes_of_parts = team, list[tuple[int, list[Note]]]()
         self.options, self.image_shape = options, options.image_shape
         self.notes: list[Note] = []
         self.paths: list[Path] = []
-        self.parts: list[Sheet | Stream] = []
+        self.parts: list[Stream] = []
         self.matrix: Matrix | None = None  # if the data is sparse
         if isinstance(data, str | os.PathLike):
             self._open(Path(data))
@@ -50,18 +60,21 @@ class Opened:
         else:
             hint = f". {self.options.source}" if self.options.source else ""
             raise InputError(f"there is no data: pass --data or set data.path{hint}")
-        self.notes += [n for part in self.parts if isinstance(part, Sheet) for n in part.notes]
+        by_part = sorted(chain(*team.gather(self._notes_of_parts)), key=lambda own: own[0])
+        self.notes += [note for _, notes in by_part for note in notes]
 
-    def sheets(self) -> Iterator[Sheet]:
-        for part in self.parts:
-            yield from [part] if isinstance(part, Sheet) else part()
+    def _hold(self, read: Callable[[], Sheet]) -> None:
+        once = cache(read)
+        if len(self.parts) % self._team.count == self._team.rank:
+            self._notes_of_parts.append((len(self.parts), once().notes))
+        self.parts.append(lambda: iter([once()]))
 
     def _wrap(self, data: Any) -> None:
         if is_sparse_input(data):
             self.matrix = Matrix(data, self.options)
             self.parts.append(self.matrix.dense_sheets)
             return
-        self.parts.append(arrays.sheet_of(data, self.options))
+        self._hold(partial(arrays.sheet_of, data, self.options))
         self._note_shape(getattr(data, "shape", ()))
 
     def _note_shape(self, shape: tuple[int, ...]) -> None:
@@ -80,22 +93,20 @@ class Opened:
                 self._add_file(file)
 
     def _add_file(self, file: files.File) -> None:
-        options = self.options
+        options, n_readers = self.options, self._team.count
         if file.suffix in files.PARQUET:
-            self.parts.append(partial(_stream, parquet.parquet_sheets, file, options))
+            parts = parquet.parquet_parts(file, options, n_readers)
+            self.parts += [partial(_stream, part, file) for part in parts]
         elif file.suffix == ".npy":
             self._note_shape(arrays.open_npy(file).shape)
-            self.parts.append(partial(_stream, arrays.npy_sheets, file, options))
-        elif file.suffix in files.WORKBOOK:
-            self.parts.append(_with_partition(workbooks.read_workbook(file, options), file))
-        elif file.suffix in files.LABELLED:
-            self.parts.append(_with_partition(labelled.read_labelled(file, options), file))
+            parts = arrays.npy_parts(file, options, n_readers)
+            self.parts += [partial(_stream, part, file) for part in parts]
         elif images.is_idx(file.name):
             labels = images.read_idx(options.labels_path) if options.labels_path else None
             threshold = images.DEFAULT_THRESHOLD if options.threshold is None else options.threshold
             self._add_images(images.read_idx(file.path), labels, file.name, threshold)
-        elif file.suffix in (*files.TEXT, *files.PLAIN_TEXT, ""):
-            self.parts.append(_with_partition(delimited.read_text(file, options), file))
+        elif file.suffix in _READ_WHOLE:
+            self._hold(lambda: _with_partition(_READ_WHOLE[file.suffix](file, options), file))
         else:
             raise InputError(
                 f"{file.name} can't be read; save it as CSV, .xlsx, .sav, .dta, Parquet or .npy"
@@ -105,7 +116,7 @@ class Opened:
         self, pixels: np.ndarray[Any, Any], labels: Any, name: str, threshold: float | None
     ) -> None:
         options = self.options.model_copy(update={"threshold": threshold})
-        self.parts.append(images.image_sheet(pixels, labels, options, name))
+        self._hold(partial(images.image_sheet, pixels, labels, options, name))
         self._note_shape(pixels.shape)
         if labels is not None and self.options.label is None:
             self.options = self.options.model_copy(update={"label": images.LABEL})
@@ -143,11 +154,7 @@ def _reading(file: files.File) -> Iterator[None]:
         raise InputError(f"{file.name} can't be read: {' '.join(str(error).split())}") from error
 
 
-def _stream(
-    read: Callable[[files.File, DataOptions], Iterator[Sheet]],
-    file: files.File,
-    options: DataOptions,
-) -> Iterator[Sheet]:
+def _stream(part: Stream, file: files.File) -> Iterator[Sheet]:
     with _reading(file):
-        for sheet in read(file, options):
+        for sheet in part():
             yield _with_partition(sheet, file)

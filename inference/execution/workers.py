@@ -8,7 +8,6 @@ steers a loop is either a sum that all have, or the first worker's.
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -18,13 +17,10 @@ from torch import Tensor
 
 from mixzoo.data.errors import InputError, counted
 from mixzoo.data.table import Table
+from mixzoo.data.team import Team
 
 
-@dataclass(frozen=True)
-class Workers:
-    rank: int = 0
-    count: int = 1
-
+class Workers(Team):
     def share(self, table: Table, rank: int | None = None) -> Table:
         rank = self.rank if rank is None else rank
         return table[len(table) * rank // self.count : len(table) * (rank + 1) // self.count]
@@ -42,16 +38,14 @@ class Workers:
         first = _exchanged(list(named.values()), partial(distributed.broadcast, src=0))
         return dict(zip(named, first, strict=True))
 
-    def first[T](self, value: T) -> T:
-        """The first worker's value, of any type."""
-        return self.gather(value)[0]
-
-    def gather[T](self, value: T) -> list[T]:
-        """Every worker's value, by rank."""
+    def gather[T](self, value: T, for_all: bool = True) -> list[T]:
         if self.count == 1:
             return [value]
-        values: list[Any] = [None] * self.count
-        distributed.all_gather_object(values, value)
+        values: list[Any] = [None] * self.count * (for_all or self.rank == 0)
+        if for_all:
+            distributed.all_gather_object(values, value)
+        else:
+            distributed.gather_object(value, values or None, dst=0)
         return values
 
     def check_alike(self, identity: dict[str, str]) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,12 @@ from mixzoo import __version__, saved
 from mixzoo.analysis.checks import UNDER_A_DESIGN, Checks
 from mixzoo.analysis.criteria import fit_statistics
 from mixzoo.analysis.health import unused_prior
-from mixzoo.analysis.naming import named, with_names
+from mixzoo.analysis.naming import named
 from mixzoo.analysis.selection import Sweep
 from mixzoo.analysis.uncertainty import intervals
 from mixzoo.commands import run_folder
 from mixzoo.commands.explanations import explained, write_explanations
-from mixzoo.commands.scoring import write_assignments
+from mixzoo.commands.scoring import Tallies
 from mixzoo.config import Config, config_yaml
 from mixzoo.data.detect.plan import Plan
 from mixzoo.data.errors import InputError
@@ -37,17 +37,17 @@ def write_outputs(
     source: Source,
     plan: Plan,
     sweep: Sweep,
+    tallies: Tallies,
     facts: dict[str, Any],
 ) -> Run:
     """``facts`` go into the summary as they are. Their ``warnings``, if any, are the run's."""
-    skipped: list[str] = []
-    sweep, residuals = _with_intervals(_named(sweep, config, skipped), config, skipped)
+    skipped = list(sweep.notes)
+    sweep, residuals = _with_intervals(sweep, config, skipped)
     sweep, relations = explained(sweep, config, source, plan.related, skipped)
     chosen = sweep.chosen
     if chosen[0].design_df is not None:
         skipped.append(f"Withheld: {UNDER_A_DESIGN}.")
     skipped += map(str, unused_prior(chosen[0].model, config.model.prior, config.inference.methods))
-    tallies = write_assignments(folder / "assignments.csv", source, chosen, sweep.fits)
 
     by_method = pd.concat({fit.method: fit.parameter_table() for fit in chosen}, names=["method"])
     append_csv(folder / "parameters.csv", named(by_method.reset_index("method"), chosen[0]))
@@ -73,7 +73,11 @@ def write_outputs(
         residuals=residuals,
         warnings=facts.get("warnings", warnings),
         skipped=skipped,
-        confusions=tallies.confusions,
+        confusions={
+            fit: tallies.confusions[fit.method, fit.n_components]
+            for fit in sweep.fits
+            if tallies.confusions
+        },
         comparisons=tallies.comparisons,
         relations=relations,
         version=__version__,
@@ -91,16 +95,6 @@ def write_outputs(
     text = json.dumps(summary, indent=2, ensure_ascii=False, allow_nan=False)
     (folder / "summary.json").write_text(text + "\n", encoding="utf-8")
     return run
-
-
-def _named(sweep: Sweep, config: Config, skipped: list[str]) -> Sweep:
-    """Names for another K than was selected must not cost the fit."""
-    try:
-        first = with_names(sweep.chosen[0], config.output.names)
-    except InputError as mismatch:
-        skipped.append(f"output.names were not used: {mismatch}. mixzoo rename sets others.")
-        return sweep
-    return sweep.with_chosen([replace(fit, names=first.names) for fit in sweep.chosen])
 
 
 def _with_intervals(

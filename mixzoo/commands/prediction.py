@@ -48,7 +48,7 @@ def predict(
     _print_notes(source.notes)
     scorer = model.scorer()
     with staged(out) as draft:
-        for sheet, table in source.encoded(fit.schema):
+        for sheet, table in source.each_encoded(fit.schema, lambda *both: both):
             keys = row_keys(source, sheet)
             append_csv(draft, assignment_columns(keys, {"": scorer.assigned(table)}, fit))
             n_rows += len(sheet)

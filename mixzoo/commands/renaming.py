@@ -12,6 +12,7 @@ from mixzoo.analysis.naming import with_names
 from mixzoo.analysis.selection import Sweep
 from mixzoo.commands import run_folder
 from mixzoo.commands.outputs import write_outputs
+from mixzoo.commands.scoring import write_assignments
 from mixzoo.config import read_config
 from mixzoo.data.errors import InputError
 from mixzoo.data.readers.files import run_summary
@@ -64,7 +65,7 @@ def rename(
 
     target = folder if out is None else run_folder.choose_folder(out, "", overwrite, resume=False)
     overwrite |= out is None
-    inputs = [*source.paths, *filter(None, [config.data.labels_path])]
+    inputs = source.inputs
     run_folder.replaceable(target, run_folder.results_of(config), overwrite, inputs)
     table = pd.DataFrame(summary["selection"]).set_index("n_components")
     sweep = Sweep(
@@ -76,8 +77,9 @@ def rename(
     )
     facts = {key: summary[key] for key in _OF_THE_FIT}
     with StagedFolder(target) as staged:
+        tallies = write_assignments(staged.draft, source, sweep)
         run = write_outputs(
-            staged.draft, summary["name"], config, source, prepared.plan, sweep, facts
+            staged.draft, summary["name"], config, source, prepared.plan, sweep, tallies, facts
         )
         target = run_folder.place_results(staged, target, overwrite, inputs)
     print(terminal.describe_run(run, target, config.output.report))

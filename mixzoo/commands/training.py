@@ -3,14 +3,16 @@
 import sys
 import tempfile
 from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mixzoo.analysis.naming import tidy_names
-from mixzoo.analysis.selection import sweep
+from mixzoo.analysis.naming import tidy_names, with_names
+from mixzoo.analysis.selection import Sweep, sweep
 from mixzoo.commands import run_folder
 from mixzoo.commands.outputs import write_outputs
-from mixzoo.commands.scoring import check_keys
+from mixzoo.commands.scoring import check_keys, write_assignments
 from mixzoo.config import Config, config_yaml
 from mixzoo.data.errors import InputError, counted, first_few
 from mixzoo.data.scratch import StagedFolder
@@ -19,7 +21,7 @@ from mixzoo.inference.execution.checkpoint import Checkpoint, is_checkpoint, rea
 from mixzoo.inference.execution.memory import plain_memory_errors
 from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.execution.runtime import choose_device
-from mixzoo.inference.execution.workers import join_workers
+from mixzoo.inference.execution.workers import ALONE, join_workers
 from mixzoo.models.catalogue import with_own
 from mixzoo.models.families.base import Family
 from mixzoo.preparation import as_planned, with_best_shape
@@ -40,11 +42,12 @@ def train(
     inference, sizes = config.inference, config.model.n_components
     choose_device(inference.device)
     _check_names(config)
-    with join_workers(inference.device) as workers:
+    with ExitStack() as drafting, ExitStack() as together:
+        workers = together.enter_context(join_workers(inference.device))
         leading = workers.rank == 0
         folder = run_folder.choose_folder(out, name, overwrite, resume) if leading else Path()
-        source = Source(options=config.data)
-        inputs = [*source.paths, *filter(None, [config.data.labels_path])]
+        source = Source(options=config.data, team=workers)
+        inputs = source.inputs
         # A run's own config.yaml may be run again in place: it would be written back as it is.
         if (
             config_file
@@ -86,14 +89,19 @@ def train(
             "rows_per_worker": data.rows_per_worker(),
         }
         facts["data_sha256"] = identity["the data"]
-    if path is None:
-        return
-    if path.exists():  # a long run: its last steps are worth keeping too
-        checkpoint.write()
-    del fitter, data, monitor, checkpoint
+        if path is not None and path.exists():  # a long run: its last steps are worth keeping too
+            checkpoint.write()
+        del fitter, data, monitor, checkpoint
 
-    with StagedFolder(folder) as staged:
-        run = write_outputs(staged.draft, name, config, source, plan, result, facts)
+        result = _named(result, config)
+        if path is None:
+            write_assignments(folder, source, result)
+            return
+        staged = drafting.enter_context(StagedFolder(folder))
+        tallies = write_assignments(staged.draft, source, result)
+        together.close()
+        source.team = ALONE
+        run = write_outputs(staged.draft, name, config, source, plan, result, tallies, facts)
         folder = run_folder.place_results(staged, folder, overwrite, inputs)
     if is_checkpoint(path):
         path.unlink()
@@ -107,3 +115,13 @@ def _check_names(config: Config) -> None:
         if n_names not in sizes and not has_spare:
             asked = first_few(map(str, sizes), 8)
             raise InputError(f"output.names has {counted(n_names, 'name')}, and K is {asked}")
+
+
+def _named(result: Sweep, config: Config) -> Sweep:
+    """Names for another K than was selected must not cost the fit."""
+    try:
+        first = with_names(result.chosen[0], config.output.names)
+    except InputError as mismatch:
+        note = f"output.names were not used: {mismatch}. mixzoo rename sets others."
+        return replace(result, notes=(note,))
+    return result.with_chosen([replace(fit, names=first.names) for fit in result.chosen])
