@@ -49,7 +49,8 @@ class Fitter:
             found = fitting.sampled(optimum, self.data, self.settings, self.monitor, renumber=True)
             return self._keep(found, self.settings)
         related = []
-        if len(self.models) > 1 and method != "em":
+        has_searched = ("em", size) in self._fits and self.settings.n_init == "auto"
+        if method != "em" and (len(self.models) > 1 or has_searched):
             related = [self.fit("em", size).parameters]
         elif smaller := [k for k in self.models if k < size]:
             related = [self.fit("em", max(smaller)).parameters]

@@ -16,7 +16,7 @@ from mixzoo.inference import thresholds
 from mixzoo.inference.assignment import Scorer
 from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.monitor import Monitor
-from mixzoo.inference.execution.runtime import choose_device, isolated
+from mixzoo.inference.execution.runtime import at_most_threads, choose_device, isolated
 from mixzoo.inference.execution.workers import ALONE, Workers
 from mixzoo.inference.maximum_likelihood import fit_em
 from mixzoo.inference.result import NAMED_ARRAYS, Fit
@@ -67,8 +67,11 @@ def fit(
 ) -> Fit:
     """``related`` are the estimates of other fits to the same data, to build on."""
     began = time.perf_counter()
-    starts = Starts(model, schema, data, settings, method, related)
-    found = (fit_svi if method == "svi" else fit_em)(starts, settings, monitor)
+    with at_most_threads(
+        1 + data.n_cells * model.n_components // thresholds.WORK_PER_CLIMBING_THREAD
+    ):
+        starts = Starts(model, schema, data, settings, method, related)
+        found = (fit_svi if method == "svi" else fit_em)(starts, settings, monitor)
     design = data.patterns.design
     design_df = None if design is None else design.degrees_of_freedom
     return replace(found.on_cpu(), seconds=time.perf_counter() - began, design_df=design_df)

@@ -33,9 +33,9 @@ def fit_em(starts: Starts, settings: Settings, monitor: Monitor) -> Fit:
         finished = earlier is not None and bool(earlier.converged)
         if earlier is not None:
             steps = fine.max_steps - len(earlier.history["objective"]) + 1
-            if finished:  # one step mends single precision; more seek the last digits
+            if finished:  # so it is only scored in double precision, or seeks the last digits
                 same = fine.tolerance == coarse.tolerance
-                steps = min(steps, 1 if same else thresholds.POLISHING_STEPS)
+                steps = min(steps, 0 if same else thresholds.POLISHING_STEPS)
             fine = replace(fine, max_steps=steps)
         with monitor.bar(label) as bar:
             slot = monitor.checkpoint.slot()

@@ -9,7 +9,12 @@ SEARCH_ROWS = 200_000  # starts are compared on a sample this large, if the data
 SEARCH_ROWS_PER_FEATURE, FEWEST_SEARCH_ROWS = 10, 10_000  # of a component, if columns correlate
 MOST_TABULATED = 1_000_000  # distinct values, for a family that has no closed forms
 MANY_TABULATED, TABULATED_SEARCH_ROWS = 10_000, 2000  # past so many of those, a smaller sample
+WORK_PER_CLIMBING_THREAD = 50_000  # cells x components; with less, threads only wait
 SMALL_FOR_GPU = 100_000  # cells; launching kernels would take longer than the CPU does
+
+# A random start first climbs on a sample, if the data has so many times as many rows
+HEAD_START_ROWS, HEAD_START_ROWS_PER_COMPONENT, HEAD_START_TIMES = 8000, 1000, 5
+HEAD_START_TOLERANCE, MOST_HEAD_START_STEPS = 0.03, 100  # the first in nats for each parameter
 
 # Stopping: the gain of a cycle, in nats
 LEAST_TOLERANCE, MOST_TOLERANCE = 1e-4, 0.5

@@ -115,7 +115,8 @@ def _run_svi(
     with monitor.bar(f"SVI K={mean_field.model.n_components}", settings.n_steps, delay=0) as bar:
 
         def tick(elbo: Tensor) -> None:
-            bar.set_postfix_str(f"ELBO {float(elbo[0]):,.2f}", refresh=False)
+            if not bar.disable:  # reading it waits for a GPU
+                bar.set_postfix_str(f"ELBO {float(elbo[0]):,.2f}", refresh=False)
             bar.update()
 
         algorithm = PyroSVI(mean_field, data, settings.seed)

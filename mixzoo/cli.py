@@ -22,6 +22,7 @@ _EXAMPLES = """examples:
   %(prog)s --data survey.csv -k auto --set "inference.methods=[em,svi,mcmc]"
   %(prog)s --config my.yaml --data other.xlsx --set inference.seed=7 --out runs/seven
 """
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _DATA = "a CSV, text, Excel, SPSS, Stata, Parquet or .npy file; a glob, folder or zip"
 
 
@@ -125,6 +126,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)
     # A scheduler's or torchrun's stop is treated as Ctrl-C is.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Nor should it search them again and again while they are being imported.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         return _run(given)
     except KeyboardInterrupt:
@@ -132,6 +136,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
     finally:
         signal.signal(signal.SIGTERM, before)
+        gc.set_threshold(*thresholds)
 
 
 def _run(given: argparse.Namespace) -> int:

@@ -13,6 +13,7 @@ from torch.distributions import Distribution
 from mixzoo.data.blocks import dense, is_missing, is_sparse
 from mixzoo.data.errors import InputError
 from mixzoo.data.table import COVARIATES, Table
+from mixzoo.models.families.exposure_grid import coarsened
 from mixzoo.models.feature_map import FeatureMap
 from mixzoo.models.gaps import Filled, Gaps
 from mixzoo.models.kernel import Features
@@ -63,6 +64,20 @@ class Batch:
         once.features, once.log_base = self.features, self.log_base
         once.covariates, once.gaps = self.covariates, self.gaps
         return once
+
+    @property
+    def for_proposals(self) -> "Batch":
+        """Nearly the same rows, with tables that are quick to fit, for making starts."""
+        own, table = self.feature_map, self.table
+        rounded = {
+            index: coarsened(dense(table.blocks[index]), table.exposures[index])
+            for index, family in enumerate(own.families)
+            if family.may_grid_exposures
+        }
+        if not rounded:
+            return self
+        table = replace(table, exposures={**table.exposures, **rounded})
+        return Batch(FeatureMap(own.membership, own.families, [table]), table)
 
     @cached_property
     def observations(self) -> list[tuple[Tensor, Tensor]]:

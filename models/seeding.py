@@ -20,7 +20,8 @@ class Seeder:
 
     def __init__(self, feature_map: FeatureMap, rows: Table) -> None:
         self.logit, plain = feature_map.logit, feature_map.without_covariates
-        self.pilot = pilot = Batch(FeatureMap(plain.membership, plain.families, [rows]), rows)
+        pilot = Batch(FeatureMap(plain.membership, plain.families, [rows]), rows)
+        self.pilot = pilot = pilot.for_proposals
         self.size = len(rows)
         # distance[s, n]: how much worse row n fits a component seeded by row s than its own.
         blends = 0.5 * np.eye(self.size) + 0.5 / self.size

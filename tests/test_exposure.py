@@ -307,3 +307,21 @@ def test_rows_on_disk_keep_their_exposures(family):
     assert spilled.result_.patterns._folder is not None
     assert spilled.log_likelihood_ == pytest.approx(whole.log_likelihood_, abs=1e-3)
     assert spilled.log_likelihood_ == pytest.approx(by_scipy(spilled, frame, family).sum())
+
+
+@pytest.mark.parametrize("mean", [0.3, 40.0])
+def test_a_grid_of_exposures_gives_a_short_table_and_the_same_likelihood(mean):
+    rng = np.random.default_rng(0)
+    hours = rng.lognormal(0, 0.4, 30_000)
+    counts = np.where(
+        rng.random(30_000) < 0.05, np.nan, rng.poisson(mean * hours * rng.gamma(4, 0.25, 30_000))
+    )
+    frame = pd.DataFrame({"events": counts, "hours": hours})
+    model = Mixture("negative_binomial", 1, method="em", exposure="hours").fit(frame)
+    fit = model.result_
+    assert fit.model.feature_map(fit.patterns).n_features < 7000
+    rate, size = model.parameters_at().estimate[1:]
+    expected = stats.nbinom.logpmf(counts, size, size / (size + rate * hours))
+    np.testing.assert_allclose(model.score_samples(frame), np.nan_to_num(expected), atol=1e-7)
+    assert model.log_likelihood_ == pytest.approx(np.nansum(expected), rel=1e-9)
+    assert rate == pytest.approx(mean, rel=0.03)

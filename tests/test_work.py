@@ -14,6 +14,7 @@ from pyro.infer import SVI
 
 from mixzoo import Mixture
 from mixzoo.inference.algorithms.cavi import CAVI
+from mixzoo.inference.search.growth import Grower
 from mixzoo.models import lookups
 from mixzoo.models.kernel import Features
 
@@ -81,7 +82,7 @@ def test_neighbouring_answers_share_a_lookup(monkeypatch, piece, share):
     assert sum(looked_up) < share * n_ones
 
 
-@pytest.mark.parametrize(("method", "most"), [("em", 1), ("svi", 11)])
+@pytest.mark.parametrize(("method", "most"), [("em", 1), ("svi", 10)])
 def test_a_step_seldom_waits_for_the_gpu(method, most):
     def waits(n_steps):
         with pretend_gpu() as card:
@@ -102,3 +103,41 @@ def test_a_run_without_a_report_imports_no_plotting_and_no_scikit_learn(tmp_path
     )
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("method", ["em", "svi"])
+def test_a_start_on_many_rows_takes_its_first_steps_on_a_sample(monkeypatch, as_if_large, method):
+    rng = np.random.default_rng(0)
+    ends = rng.dirichlet([3] * 4, (3, 14)).cumsum(-1)[rng.integers(3, size=30_000)]
+    answers = (rng.random((30_000, 14, 1)) > ends).sum(-1)
+    answers[:12, 0] = 4  # an answer that a sample may lack
+    scores, passes = Features.scores, []
+
+    def counted(features, coefficients):
+        passes[-1] += features.n_rows > 20_000
+        return scores(features, coefficients)
+
+    def fit(n_rows):
+        monkeypatch.setattr("mixzoo.inference.thresholds.HEAD_START_ROWS", n_rows)
+        passes.append(0)
+        return Mixture("categorical", 3, method=method, n_init=1, random_state=0).fit(answers)
+
+    monkeypatch.setattr(Features, "scores", counted)
+    ahead, plain = fit(3000), fit(30_000)
+    assert passes[0] <= passes[1] - 3  # a whole cycle
+    assert ahead.log_likelihood_ == pytest.approx(plain.log_likelihood_, abs=0.1)
+
+
+def test_svi_beside_em_does_not_grow_the_same_clusters_again(calls):
+    rng = np.random.default_rng(0)
+    model = Mixture("categorical", random_state=0)
+    source = model.training_source(
+        rng.integers(4, size=(4000, 12)) // rng.integers(1, 3, (4000, 1))
+    )
+    fitter = model.fitter(source, [2], model.fit_settings())
+    calls.watch(Grower, "regrown")
+    by_em = fitter.fit("em", 2)
+    n_rounds = calls["Grower"]
+    by_svi = fitter.fit("svi", 2)
+    assert calls["Grower"] == n_rounds > 0
+    assert by_svi.log_likelihood == pytest.approx(by_em.log_likelihood, rel=1e-3)

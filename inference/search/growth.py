@@ -76,7 +76,7 @@ def growth_rows(data: Dataset, n_components: int) -> GrowthRows:
     size = min(
         thresholds.GROWTH_SCORES // n_scores, thresholds.GROWTH_CELLS // data.feature_map.row_width
     )
-    rows = data.as_batch(size)
+    rows = data.as_batch(size).for_proposals
     return GrowthRows(
         rows, data.precision_for(n_scores), data.patterns.n_rows, Spectrum.if_rare(rows)
     )

@@ -98,8 +98,9 @@ class Race:
     def _wave(self) -> Entry:
         best, size = None, self.starts.wave_size
         for first in range(0, size, self._per_batch):
+            drawn = self.starts.draw(min(self._per_batch, size - first))
             entry, objectives = self._enter(
-                self.starts.draw(min(self._per_batch, size - first)), best
+                self.starts.ahead(drawn) if self.searches else drawn, best
             )
             self.objectives += objectives
             best = entry if best is None else self._better(best, entry)
@@ -144,7 +145,11 @@ class Race:
         if self.winner.standing.n_lone and starts.model.n_components > 1:
             return True
         least = thresholds.PLAIN_REPEATS_IF_AUTO if starts.is_auto else thresholds.PLAIN_REPEATS
-        agreed = self.n_best >= max(least, thresholds.PLAIN_SHARE * len(self.objectives))
+        # Optima that differ in a few rows have the same clusters, and growth is for missing ones.
+        best = self.winner.objective
+        margin = max(self.margin, thresholds.SAME_SHARE_IF_MANY * abs(best) * (not starts.is_auto))
+        n_alike = sum(best - own <= margin for own in self.objectives)
+        agreed = n_alike >= max(least, thresholds.PLAIN_SHARE * len(self.objectives))
         return starts.can_grow and (not agreed or starts.has_spare(self._estimate(self.winner)))
 
     def _improved(self, head: Entry, rival: Entry | None = None) -> Entry:

@@ -36,12 +36,13 @@ def standings(
     ascent: Ascent, algorithm: Algorithm, model: MixtureModel, data: Dataset, dtype: torch.dtype
 ) -> list[Standing]:
     """Of each of the ascent's starts."""
-    objectives, own = ascent.objectives, algorithm.coefficients(ascent.states)
-    log_likelihoods, statistics = data.e_step(own, dtype)
-    at_estimates = data.feature_map.coefficients(algorithm.estimate(ascent.states))
-    if not data.workers.first(torch.equal(own, at_estimates)):
-        log_likelihoods = data.e_step(at_estimates, dtype).log_likelihood
-    sizes = statistics[..., 0]  # [S, K]
+    objectives, estimates = ascent.objectives, algorithm.estimate(ascent.states)
+    if estimates is ascent.states:  # as in EM, whose steps have already told all
+        log_likelihoods, sizes = objectives, model.shares(estimates) * data.patterns.n_rows
+    else:
+        both = [algorithm.coefficients(ascent.states), data.feature_map.coefficients(estimates)]
+        values, statistics = data.e_step(torch.cat(both), dtype)
+        log_likelihoods, sizes = values[len(objectives) :], statistics[: len(objectives), :, 0]
     clear_gain = thresholds.CLEAR_GAIN * data.patterns.n_rows * model.membership.leaves_empty
     price = lucky_gain(model, data.patterns.n_rows)
     counts = are_lone(model, sizes / data.row_weight).sum(1), (sizes < EMPTY).sum(1)

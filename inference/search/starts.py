@@ -11,6 +11,8 @@ from torch.nn.functional import normalize, pad
 
 from mixzoo.data.schema import Schema
 from mixzoo.inference import thresholds
+from mixzoo.inference.algorithms.ascent import Stopping, ascend
+from mixzoo.inference.algorithms.em import EM
 from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.runtime import Stream, random_stream
 from mixzoo.inference.search.growth import Clusters, Grower, GrowthRows, agreed, growth_rows
@@ -96,6 +98,29 @@ class Starts:
                 for name, value in own.items():
                     starts[name][place] = value[0]
         return starts
+
+    def ahead(self, starts: Parameters) -> Parameters:
+        """On many rows, the starts after a climb on a sample, where a step costs far less."""
+        if (sample := self._head_start_rows) is None:
+            return starts
+        em = EM(self.model, sample, sample.precision_for(self.wave_size * self.model.n_components))
+        tolerance = thresholds.HEAD_START_TOLERANCE * self.model.n_parameters * sample.row_weight
+        stopping = Stopping(tolerance, thresholds.MOST_HEAD_START_STEPS, record=False)
+        with torch.no_grad():
+            ends = ascend(em, starts, stopping).states
+            statistics = sample.e_step(em.coefficients(ends), em.dtype).statistics  # [S, K, F]
+            # What a component never met in the sample must not become impossible for it.
+            mean_row = statistics.sum(1, keepdim=True) / self.data.patterns.n_rows
+            blended = statistics + sample.row_weight * mean_row
+            return self.data.workers.agreed(sample.feature_map.maximize(blended, ends))
+
+    @cached_property
+    def _head_start_rows(self) -> Dataset | None:
+        data, size = self.data.for_search, self.model.n_components
+        n_rows = max(thresholds.HEAD_START_ROWS, thresholds.HEAD_START_ROWS_PER_COMPONENT * size)
+        is_large = data.patterns.n_patterns >= thresholds.HEAD_START_TIMES * n_rows
+        suits = size > 1 and not self._are_rare and not self.model.logit
+        return data.sample(n_rows) if is_large and suits else None
 
     def for_all_rows(self, start: Parameters) -> Parameters:
         """After a search on a sample, whose fit rules out the rare events that it didn't hold."""

@@ -20,7 +20,7 @@ from torch.distributions.constraints import Constraint
 from mixzoo.data.blocks import ALL, Block, Columns, is_missing, is_sparse, listed, zero_filled
 from mixzoo.data.errors import InputError, suggestion
 from mixzoo.data.table import CONTINUOUS, Covariance, Kind
-from mixzoo.models.families import checks
+from mixzoo.models.families import checks, exposure_grid
 from mixzoo.models.families.forms import FamilyForm, FittedBlock, Tabulated
 from mixzoo.models.part import Part
 from mixzoo.models.priors import checked_support, from_data, is_distribution, moved, unsound
@@ -77,6 +77,7 @@ class Family(Part):
     uncalibrated: ClassVar[Mapping[str, float]] = {}  # what calibrate gives, if there is no data
     settable: ClassVar[tuple[str, ...]] = ()  # other constants that users may set with the prior
     has_exposed_form: ClassVar[bool] = False  # whether its closed forms allow for exposures
+    exposure_scales_mean: ClassVar[bool] = False  # and does nothing else, such as count trials
     takes_any_prior: ClassVar[bool] = True  # or only numbers for its own kind of prior
     is_joint: ClassVar[bool] = False  # whether its columns go together within a component
     stand_in: ClassVar[float | None] = None  # for a gap; by default, any value that was seen
@@ -233,12 +234,18 @@ class Family(Part):
         return not (self.has_closed_forms and isinstance(self, FamilyForm))
 
     @property
+    def may_grid_exposures(self) -> bool:
+        return self.has_exposure and self.is_tabulated and self.exposure_scales_mean
+
+    @property
     def keeps_sparse(self) -> bool:
         """Whether its form takes a sparse block. A tabulated zero differs with its exposure."""
         return not self.has_exposure if self.is_tabulated else getattr(self, "takes_sparse", False)
 
     def row_width(self, values: Block) -> int:
         """What a row of these values costs, in cells."""
+        if self.may_grid_exposures:
+            return self.n_columns * exposure_grid.N_KNOTS
         is_listed = is_sparse(values) and self.keeps_sparse
         return 1 + len(listed(values)) // max(1, values.shape[0]) if is_listed else self.n_columns
 

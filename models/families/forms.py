@@ -16,7 +16,7 @@ from mixzoo.data.blocks import Block, is_missing, is_sparse
 from mixzoo.data.errors import InputError
 from mixzoo.data.table import CONTINUOUS
 from mixzoo.models import newton
-from mixzoo.models.families import checks
+from mixzoo.models.families import checks, exposure_grid
 from mixzoo.models.gaps import Gaps
 from mixzoo.models.kernel import Matrix, Shifted
 from mixzoo.models.lookups import indicators
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 _LEAST_LOG_PROBABILITY = -1e30
 _FIRST_STEPS, _POOLED_STEPS = 4, 200
 _LONGEST_RUN = 256
+_NO_VALUES = np.empty(0, np.intp), np.empty(0)
+_JUDGED_ROWS = 20_000  # which show whether a grid of exposures pays
 _NEARLY = 0.02  # nats below the ceiling
 _LEAST_INFORMATION = 1e-11  # of one value about the log of a parameter
 
@@ -83,21 +85,29 @@ class Tabulated(FamilyForm):
     ``T(x)`` indicates which of its column's distinct values a cell holds, and ``eta`` is the
     log-probability of that value. So the distribution is evaluated once for each distinct value,
     and the M-step is Newton's method on that table. A count and its exposure are one value, as
-    :func:`paired` makes it.
+    :func:`paired` makes it. Where that gives a long table, the exposures go on a grid.
     """
 
     one_hot = True
 
     def __init__(self, family: "Family", blocks: Iterable[Block]) -> None:
         self.family = family
-        self._column, self._values = np.empty(0, np.intp), np.empty(0)
-        for block in blocks:
-            self._column, self._values = _with_values_of(block, self._column, self._values)
+        self._column, self._values = _NO_VALUES
+        self._on_grid = False
+        for number, block in enumerate(blocks):
+            if not number and family.may_grid_exposures:
+                self._on_grid = _grid_pays(block[:_JUDGED_ROWS])
+            own = exposure_grid.first_knots(block) if self._on_grid else block
+            self._column, self._values = _with_values_of(own, self._column, self._values)
+        exposure = self._values.imag
+        if self._on_grid:
+            self._column, self._values = _with_all_knots(self._column, self._values)
+            exposure = exposure_grid.exposure_at(self._values.imag)
         self._sizes = np.bincount(self._column, minlength=family.n_columns)
         self._first = (self._sizes.cumsum() - self._sizes).astype(np.int32)
         with torch.inference_mode(False):  # they take part in gradients
             self.values = family.tensor(self._values.real)  # [F]
-            self.exposure = family.tensor(self._values.imag)  # [F], if it has any
+            self.exposure = family.tensor(exposure)  # [F], if it has any
             self.column = family.tensor(self._column).long()  # [F]
         if len(self.values) and not (family.has_closed_forms or family.has_exposure):
             self._refuse_impossible_values()
@@ -127,8 +137,12 @@ class Tabulated(FamilyForm):
     def features(self, values: Block) -> Matrix:
         if is_sparse(values):
             return self._sparse_features(values)
-        places = [seen.get_indexer(new) for seen, new in zip(self._seen, values.T, strict=True)]
+        keys = exposure_grid.first_knots(values) if self._on_grid else values
+        places = [seen.get_indexer(new) for seen, new in zip(self._seen, keys.T, strict=True)]
         index = np.stack(places, axis=1, dtype=np.int32)
+        if self._on_grid:
+            first = np.where(index < 0, index, index + self._first)
+            return exposure_grid.interpolation(values.imag, first, self.n_features)
         return indicators(index + self._first, index >= 0, self.n_features)
 
     def _sparse_features(self, values: Any) -> Shifted:
@@ -255,6 +269,24 @@ def _with_values_of(
         fresh = [pd.unique(own[~is_missing(own)]) for own in block.T]
         columns = np.append(columns, each.repeat([len(own) for own in fresh]))
         values = np.concatenate([values, *fresh])
+    return _distinct(columns, values)
+
+
+def _with_all_knots(
+    columns: NDArray[np.intp], firsts: NDArray[Any]
+) -> tuple[NDArray[np.intp], NDArray[Any]]:
+    return _distinct(columns.repeat(exposure_grid.N_KNOTS), exposure_grid.all_knots(firsts))
+
+
+def _grid_pays(pairs: Block) -> bool:
+    """Whether it at least halves the table."""
+    knots = _with_all_knots(*_with_values_of(exposure_grid.first_knots(pairs), *_NO_VALUES))[0]
+    return 2 * len(knots) < len(_with_values_of(pairs, *_NO_VALUES)[0])
+
+
+def _distinct(
+    columns: NDArray[np.intp], values: NDArray[Any]
+) -> tuple[NDArray[np.intp], NDArray[Any]]:
     order = np.lexsort([values, columns])
     columns, values = columns[order], values[order]
     is_new = np.ones(len(order), dtype=bool)

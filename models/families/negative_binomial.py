@@ -29,7 +29,7 @@ class NegativeBinomial(Family):
     kind = "count"
     domains = {"mean": constraints.positive, "size": constraints.positive}
     uncalibrated = {"mean_median": 10.0}
-    has_exposed_form = True
+    has_exposed_form = exposure_scales_mean = True
 
     def prior(
         self,

@@ -34,6 +34,7 @@ from mixzoo.models.spaces import Parameters
 
 class ZeroInflatedNegativeBinomial(Family):
     kind = "count"
+    exposure_scales_mean = True
     domains = {**NegativeBinomial.domains, "extra_zeros": constraints.unit_interval}
     uncalibrated = {**NegativeBinomial.uncalibrated, "alpha": 1.0, "beta": 1.0}
 

@@ -33,7 +33,7 @@ class ZeroInflatedPoisson(ExponentialFamily):
     kind = "count"
     domains = {"rate": constraints.positive, "extra_zeros": constraints.unit_interval}
     uncalibrated = {"rate": 1e-3, "alpha": 1.0, "beta": 1.0}
-    takes_sparse = True
+    takes_sparse = exposure_scales_mean = True
 
     def prior(
         self, shape: Any = 1.0, rate: Any = None, alpha: Any = None, beta: Any = None

@@ -1,5 +1,6 @@
 """What a membership must tell the rest of the zoo."""
 
+import math
 from abc import abstractmethod
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -58,7 +59,8 @@ class Membership(Part, KernelForm):
     def responsibilities(self, log_joint: Tensor, counts: Tensor | None = None) -> Responsibilities:
         """The E-step, from ``log p(z = k, x)`` [..., K, N], which it overwrites."""
         top = log_joint.amax(-2, keepdim=True)
-        odds = log_joint.sub_(top).clamp_(min=_LEAST_LOG_RATIO[log_joint.dtype]).exp_()
+        log_odds = log_joint.sub_(top).clamp_(min=_LEAST_LOG_RATIO[log_joint.dtype])
+        odds = log_odds.mul_(math.log2(math.e)).exp2_()  # up to twice as fast as exp
         total = odds.sum(-2, keepdim=True)
         values = odds.div_(total) if counts is None else odds.mul_(counts.to(odds.dtype) / total)
         return Responsibilities(values, total.log().add_(top))
