@@ -43,7 +43,7 @@ def matching(first: Fit, second: Fit, sample: Table) -> NDArray[np.intp]:
     """[K]: the second fit's component for each of the first's, by the rows that they share."""
     one, other = (
         np.vstack(list(scorer.each(scorer.probabilities, [sample])))
-        for scorer in (Scorer(first.without_covariates), Scorer(second.without_covariates))
+        for scorer in (Scorer(first.overall), Scorer(second.overall))
     )
     shared = (one.T * sample.frequency) @ other
     shared += 1e-9 * np.eye(len(shared))  # so that twins and empty components keep their numbers

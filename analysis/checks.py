@@ -66,6 +66,8 @@ class Checks:
             return Goodness(
                 withheld="G² and X² are withheld: they don't allow for a sampling design."
             )
+        if fit.schema.clock:
+            return Goodness(withheld="G² and X² are withheld: the rows are not independent.")
         if fit.model.logit:
             return Goodness(
                 withheld="G² and X² are withheld: with covariates or a group, rows differ in their "
@@ -157,4 +159,8 @@ class Checks:
         """Statistics of the data beside their range in data drawn from the fit."""
         if self.fit.design_df is not None:
             raise InputError(UNDER_A_DESIGN)
+        if self.fit.schema.clock is not None:
+            raise InputError(
+                "the predictive check takes the rows as independent, and steps are not"
+            )
         return predictive_check(self.fit)

@@ -1,6 +1,7 @@
 """Information criteria, and how cleanly the clusters separate."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import entr
 
+from mixzoo.data.sequences.steps import NOTHING
 from mixzoo.inference.assignment import Scorer
+from mixzoo.inference.decoding import Decoder
 from mixzoo.inference.result import Fit
 
 
@@ -21,10 +24,9 @@ class Separation:
 
 def separation(fit: Fit) -> Separation:
     if "separation" not in fit.cache:
-        scorer, size = Scorer(fit), fit.n_components
+        size = fit.n_components
         entropy, table = 0.0, np.zeros((size, size))
-        for batch in scorer.batches(fit.training_data()):
-            probabilities, frequency = scorer.probabilities(batch).T, batch.table.frequency
+        for probabilities, frequency in _memberships(fit):
             entropy += float((entr(probabilities) * frequency).sum())
             likeliest = probabilities.argmax(axis=0)
             table += np.stack(
@@ -35,6 +37,16 @@ def separation(fit: Fit) -> Separation:
         fit.cache["separation"] = Separation(entropy, sizes.round(), means)
     found: Separation = fit.cache["separation"]
     return found
+
+
+def _memberships(fit: Fit) -> Iterator[tuple[NDArray[np.float64], NDArray[np.float64]]]:
+    """Runs of the rows' probabilities [K, n], and their frequencies."""
+    scorer, patterns = Scorer(fit), fit.training_data()
+    if fit.schema.clock is not None and (own := patterns.sequences) is not None:
+        yield Decoder(scorer).probabilities(own).T, own.of_steps * (own.row != NOTHING)
+        return
+    for batch in scorer.batches(patterns):
+        yield scorer.probabilities(batch).T, batch.table.frequency
 
 
 def information_criteria(

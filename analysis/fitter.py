@@ -22,7 +22,7 @@ from mixzoo.inference.sampling.mcmc import check_sampling
 from mixzoo.inference.search.labelling import priors_differ
 from mixzoo.inference.search.sizing import likely_clusters
 from mixzoo.inference.settings import MAX_COMPONENTS, METHODS, Climber, Criterion, Method, Settings
-from mixzoo.models.catalogue import MAX_PARAMETERS
+from mixzoo.models.catalogue import MAX_PARAMETERS, MAX_STATES
 from mixzoo.models.membership.logit import MAX_COEFFICIENTS
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.spaces import Parameters, n_components_of
@@ -73,6 +73,19 @@ class Fitter:
                     fits[method] = diagnosed(found, self.settings)  # for warnings give numbers
         return list(fits.values())
 
+    def as_plain_mixtures(self) -> "Fitter":
+        """For the same rows, without their times and covariates."""
+        models = {size: model.overall for size, model in self.models.items()}
+        data = self.data
+        rows = Dataset(
+            data.feature_map.overall, data.patterns, data.workers, data.memory, max(models)
+        )
+        schema = replace(self.schema, covariates=None, clock=None)
+        settings = self.settings.model_copy(update={"init": None, "n_steps": None})
+        if settings.n_init == "auto":
+            settings = settings.model_copy(update={"n_init": thresholds.PLAIN_STARTS})
+        return Fitter(models, schema, rows, settings, self.monitor)
+
     def check_sampling(self, size: int) -> None:
         check_sampling(self.models[size], self.data.patterns, self.settings)
 
@@ -114,7 +127,7 @@ class Fitter:
         single, self.models = self.models[1], {}
         single.with_components(2)  # which refuses a prior that suits only one K
         most = MAX_PARAMETERS // single.n_parameters_of_component
-        most = min(most, MAX_COMPONENTS, self.data.patterns.n_patterns)
+        most = min(most, MAX_STATES if self.schema.clock else MAX_COMPONENTS, self.data.n_patterns)
         most = min(most, MAX_COEFFICIENTS // single.membership.n_features)
         guess = likely_clusters(single, self.data, self.settings.seed, most)
         best, before = n_components_of(guess), None

@@ -67,7 +67,8 @@ def diagnosed(fit: Fit, settings: Settings) -> Fit:
         )
     n_cells = math.inf if fit.n_components == 1 else fit.n_rows * len(fit.schema.columns)
     is_cap = fit.model.membership.leaves_empty and fit.method != "em"  # K is only the most
-    most = min((n_outcomes(fit) - 1) * fit.model.membership.n_features, n_cells)
+    n_steps = min(fit.schema.clock.n_waves, 20) if fit.schema.clock else 1
+    most = min((n_outcomes(fit) ** n_steps - 1) * fit.model.membership.n_features, n_cells)
     if not is_cap and fit.n_parameters > most:
         warnings.append(
             FitWarning(

@@ -11,12 +11,14 @@ from mixzoo.analysis import thresholds
 from mixzoo.data.covariates import INTERCEPT
 from mixzoo.data.errors import InputError
 from mixzoo.data.patterns import distinct
+from mixzoo.data.sequences.steps import Sequences
 from mixzoo.data.table import Table
 from mixzoo.inference.result import Fit
+from mixzoo.models.markov.batch import SequenceBatch
 from mixzoo.models.spaces import Parameters
 
 _SCORES = 1 << 22  # at a time
-_TAKEN = "component", "chain", "draw", "row", "coefficient", "term"
+_TAKEN = "component", "chain", "draw", "row", "coefficient", "term", "origin", "wave"
 
 
 def arviz_module() -> Any:
@@ -27,7 +29,7 @@ def arviz_module() -> Any:
     return arviz
 
 
-def inference_data(fit: Fit, rows: Table | None) -> Any:
+def inference_data(fit: Fit, rows: Table | Sequences | None) -> Any:
     """For a fit that has draws. With ``rows``, it holds the log-likelihood of each."""
     assert fit.draws is not None
     draws, groups = fit.draws, {}
@@ -35,7 +37,11 @@ def inference_data(fit: Fit, rows: Table | None) -> Any:
         n_draws = math.prod(fit.model.shares(draws).shape[:2])
         stride = math.ceil(n_draws * rows.frequency.sum() / thresholds.MOST_LOG_LIKELIHOODS)
         draws = {name: own[:, ::stride] for name, own in draws.items()}
-        groups["log_likelihood"] = {"x": _log_likelihoods(fit, draws, rows)}
+        groups["log_likelihood"] = {
+            "x": _of_sequences(fit, draws, rows)
+            if isinstance(rows, Sequences)
+            else _log_likelihoods(fit, draws, rows)
+        }
 
     numbers, labels = fit.by_component(draws), fit.labels  # [C, T, K, P]
     clusters = fit.clusters(np.arange(fit.n_components))
@@ -56,7 +62,30 @@ def inference_data(fit: Fit, rows: Table | None) -> Any:
         terms = np.array([INTERCEPT, *(each.name for each in basis.covariates.regressors)])
         dims["coefficient"] = ["against_0", "term"]
         coords |= {"against_0": clusters[1:], "term": terms[kept]}
+    for name in fit.model.membership.priors if fit.schema.clock else ():
+        posterior[name], dims[name] = draws[name].numpy(), _axes_of(name, draws[name].dim() - 2)
+        coords["origin"] = clusters
     return arviz_module().from_dict({"posterior": posterior, **groups}, coords=coords, dims=dims)
+
+
+def _axes_of(name: str, rank: int) -> list[str]:
+    """Of a chain's parameter. Coefficients are on the standard scale."""
+    if name.endswith("coefficients"):
+        return ["origin", "component", f"{name}_of"][-rank:]
+    return ["origin", "wave"][: rank - 1] + ["component"]
+
+
+def _of_sequences(fit: Fit, draws: Parameters, sequences: Sequences) -> NDArray[np.float64]:
+    """[C, T, B]"""
+    batch, vectors = fit.model.encode(sequences), fit.model.space.flatten(draws)
+    assert isinstance(batch, SequenceBatch)
+    scores = []
+    for some in vectors.flatten(end_dim=1).split(1 + _SCORES // (len(batch) * fit.n_components)):
+        of_steps = batch.log_likelihoods(
+            batch.feature_map.coefficients(fit.model.space.unflatten(some))
+        )
+        scores.append(np.add.reduceat(of_steps.numpy(), sequences.firsts, axis=1))
+    return np.concatenate(scores).reshape(*vectors.shape[:2], -1)
 
 
 def _log_likelihoods(fit: Fit, draws: Parameters, rows: Table) -> NDArray[np.float64]:

@@ -42,8 +42,13 @@ def named(table: pd.DataFrame, fit: Fit) -> pd.DataFrame:
     if fit.names and "component" in table and "name" not in table:
         place = list(table).index("component") + 1
         table.insert(place, "name", [names[k] for k in table["component"]])
-        if "odds_ratio" in table:
-            table["against"] = names[0]
+        if "odds_ratio" in table:  # a move is compared with staying
+            table["against"] = [
+                names[int(k)] for k in table.get("origin", table["component"] * 0).fillna(0)
+            ]
+    if fit.names and "origin" in table and "origin_name" not in table:
+        origins = [None if pd.isna(k) else names[int(k)] for k in table["origin"]]
+        table.insert(list(table).index("origin") + 1, "origin_name", origins)
     if fit.names and "comparison" in table:
         table["comparison"] = [_pair(text, names) for text in table["comparison"]]
     return table

@@ -23,7 +23,8 @@ def posterior_of(fit: Fit) -> Parameters:
     """The guide's parameters or, after EM or MCMC, those that its responsibilities imply."""
     if fit.posterior is not None:
         return fit.posterior
-    batch = sample_rows(fit)
+    sequences = fit.schema.clock and fit.training_data().sequences
+    batch = fit.model.encode(sequences) if sequences else sample_rows(fit)
     statistics = batch.statistics(fit.parameters, scale=fit.n_rows / float(batch.counts.sum()))
     with isolated():
         return MeanField(fit.model, batch.feature_map).settled(statistics, fit.parameters)
@@ -34,7 +35,7 @@ def predictive_check(fit: Fit) -> pd.DataFrame:
 
     Each replicate has its own draw of the parameters, and the data's missing cells and exposures.
     """
-    fit = fit.without_covariates
+    fit = fit.overall
     patterns, rng = fit.training_data(), np.random.default_rng(0)
     if patterns.n_rows <= REPLICATED_ROWS:
         table = patterns.head(REPLICATED_ROWS)
@@ -120,10 +121,7 @@ def _statistics(
     products = centred @ centred.transpose(0, 2, 1)
     found = {}
     shown = [
-        "log " * (fit.column(name).kind == "positive")
-        + "column " * (not fit.schema.named)
-        + fit.schema.titles[name].text
-        for name in names
+        "log " * (fit.column(name).kind == "positive") + fit.schema.title_of(name) for name in names
     ]
     with np.errstate(all="ignore"):
         for d, name in enumerate(shown):

@@ -82,6 +82,10 @@ def sweep(
         raise InputError("the bootstrap compares numbers of components; give several, as in -k 2-3")
     if "mcmc" in methods:  # before the other methods have taken their time
         fitter.check_sampling(min(fitter.models))
+    if fitter.schema.clock is not None and (folds or options.bootstrap):
+        raise InputError(
+            "the bootstrap and held-out folds draw rows, and can't be used on sequences"
+        )
     withheld: tuple[str, ...] = ()
     if fitter.data.patterns.design is not None and (folds or options.bootstrap):
         if criterion == "held_out":
@@ -102,6 +106,9 @@ def sweep(
     table = table.set_index("n_components").drop(columns="method")
     table["elbo"] = pd.Series({k: fitter.fit("svi", k).elbo for k in svi_sizes})
     table = table.astype({"elbo": float, "relative_entropy": float})
+    if fitter.schema.clock is not None and fitter.data.patterns.design is None:
+        plain = fitter.as_plain_mixtures().statistics("em")
+        table["mixture_bic"] = [plain[k]["bic"] for k in sizes]
     if resampler and folds:
         scores = [resampler.held_out_log_likelihood(fitter.models[k], folds) for k in sizes]
         table["held_out"] = scores

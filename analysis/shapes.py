@@ -31,7 +31,7 @@ from mixzoo.inference.search.growth import Clusters, Grower, GrowthRows
 from mixzoo.inference.search.ranking import are_lone
 from mixzoo.inference.search.spectral import Spectrum
 from mixzoo.inference.thresholds import FEWEST_NEW, GROWTH_STEPS, MOST_ROUNDS
-from mixzoo.models.catalogue import Catalogue, models_for, with_covariance
+from mixzoo.models.catalogue import Catalogue, MembershipChoice, models_for, with_covariance
 from mixzoo.models.spaces import stacked, unstacked
 
 
@@ -215,9 +215,9 @@ class _Candidate:
         schema = schema.under(shape.covariance)
         table = schema.regrouped(search.sample, search.schema)
         patterns = Patterns([table], memory=1 << 62)
-        schema = replace(schema, covariates=None)
+        schema = replace(schema, covariates=None, clock=None)
         # The steps are too small for a GPU to pay.
-        self.model = models_for(schema, patterns, [1], "dirichlet", {}, catalogue, CPU)[1]
+        self.model = models_for(schema, patterns, [1], MembershipChoice(), {}, catalogue, CPU)[1]
         self.data = Dataset(self.model.feature_map(patterns), patterns)
         next(iter(self.data))  # whose batch the grower shares
         batch = self.data.as_batch(len(table))

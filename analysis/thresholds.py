@@ -3,6 +3,7 @@
 # Intervals
 MOST_PARAMETERS = 12_000  # the information matrix is square
 ROUTINE_PARAMETERS, ROUTINE_INTERVAL_WORK = 1_500, 2e10  # up to here they take a few seconds
+WORK_PER_STEP = 200  # of a sequence, for each state and parameter
 # Half a count for each level, as in Jeffreys' interval; less of a prior that the data contradicts.
 EM_PRIOR_POWERS = (0.5, 5e-3, 5e-5, 5e-7)
 CERTAIN = 1e-9  # a row this sure of its cluster hides nothing
@@ -32,6 +33,10 @@ GROUP_STARTS, GROUP_M_STEPS = (
     8,
     10,
 )  # for each group's own fit; and for a family without closed forms
+
+# Sequences
+MOST_TABLED_WAVES, MOST_TESTED_WAVES = 1000, 20  # for shares by wave; and for the test, unasked
+PLAIN_STARTS = 8  # of the mixtures that are compared with them
 
 # Checks of fit
 MOST_PATTERNS_PER_ROW = 2  # that are possible, for G² and X²

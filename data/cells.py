@@ -74,7 +74,7 @@ class Cells:
     def values_at(self, places: NDArray[Any]) -> NDArray[np.object_]:
         """Some of the values, as Python's objects."""
         if self.numeric and isinstance(self.values.dtype, np.dtype):  # pandas is slow to index
-            return self.values.to_numpy()[places].astype(object)
+            return np.asarray(self.values.to_numpy()[places], dtype=object)
         return np.asarray(self.values[places], dtype=object)
 
     def matching(self, pattern: str) -> NDArray[np.bool_]:

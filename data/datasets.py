@@ -33,6 +33,11 @@ def load_randhie() -> pd.DataFrame:
     return pd.read_csv(BUNDLED / "randhie.csv")
 
 
+def load_earthquakes() -> pd.DataFrame:
+    """The ``count`` of earthquakes of magnitude 7 or more in each ``year`` from 1900 to 2006."""
+    return pd.read_csv(BUNDLED / "earthquakes.csv")
+
+
 def load_iris() -> pd.DataFrame:
     """Four measurements of 150 flowers in centimetres, and their ``species``."""
     from sklearn import datasets
@@ -58,4 +63,34 @@ def load_baskets() -> pd.DataFrame:
             "product": products[product],
             "quantity": counts[customer, product],
         }
+    )
+
+
+def load_panel() -> pd.DataFrame:
+    """A made-up panel of 800 people in four waves. Treated ones leave the worse states sooner."""
+    rng, n_people = np.random.default_rng(0), 800
+    moves = np.array([[0.85, 0.12, 0.03], [0.2, 0.65, 0.15], [0.05, 0.25, 0.7]])
+    chances = {
+        "tired": [0.15, 0.8, 0.9],
+        "sleeps_badly": [0.1, 0.7, 0.85],
+        "anxious": [0.1, 0.2, 0.9],
+        "low_mood": [0.05, 0.15, 0.85],
+        "withdrawn": [0.05, 0.1, 0.7],
+    }
+    treated, state, waves = (
+        rng.random(n_people) < 0.5,
+        rng.choice(3, n_people, p=[0.4, 0.35, 0.25]),
+        [],
+    )
+    for wave in range(1, 5):
+        keys = {"person": np.arange(1, n_people + 1), "wave": wave, "treated": treated}
+        answers = {
+            name: rng.random(n_people) < np.take(own, state) for name, own in chances.items()
+        }
+        waves.append(pd.DataFrame(keys | answers)[rng.random(n_people) < 1.05 - 0.05 * wave])
+        recovers = treated[:, None] & (np.arange(3) < state[:, None])
+        state = (np.log(moves[state]) + recovers + rng.gumbel(size=(n_people, 3))).argmax(axis=1)
+    panel = pd.concat(waves).sort_values(["person", "wave"], ignore_index=True)
+    return panel.assign(
+        **{name: np.where(panel[name], "yes", "no") for name in ("treated", *chances)}
     )

@@ -60,6 +60,7 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
+ROW_ORDER = "row"  # as the time, if the data has no such column
 Absent = Literal["zero", "missing"]
 
 
@@ -73,13 +74,18 @@ class Long(Section):
 
 class DataOptions(Section):
     path: Path | None = None
-    dataset: Literal["mnist", "anes96", "randhie", "iris", "baskets"] | None = None
+    dataset: (
+        Literal["mnist", "anes96", "randhie", "earthquakes", "iris", "baskets", "panel"] | None
+    ) = None
     source: str | None = None  # where to get the file, told when it is absent
     columns: Annotated[list[Text], BeforeValidator(as_list), Field(min_length=1)] | None = None
     id: Text | None = None
     label: Text | None = None
     frequency: Text | None = None
     long: Long | None = None
+    time: Text | None = None
+    waves: Literal["auto"] | Annotated[Texts, Field(min_length=2)] | None = None
+    start: Literal["auto", "first_wave", "own"] = "auto"
     covariates: Texts = ()
     group: Text | None = None
     outcomes: Texts = ()
@@ -112,7 +118,9 @@ class DataOptions(Section):
     @property
     def reserved(self) -> list[str]:
         """The columns that are read but not modelled."""
-        return [name for name in (self.id, self.label, self.frequency) if name is not None]
+        return [
+            name for name in (self.id, self.time, self.label, self.frequency) if name is not None
+        ]
 
     @property
     def beside_items(self) -> list[str]:
@@ -127,6 +135,10 @@ class DataOptions(Section):
         """Whether some key of a log is about particular items."""
         by_item = isinstance(self.exposure, dict) or isinstance(self.trials, dict)
         return by_item or bool(self.tick_boxes or self.multi_select)
+
+    @property
+    def has_times(self) -> bool:
+        return self.time is not None or self.waves is not None
 
     @property
     def has_design(self) -> bool:

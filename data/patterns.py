@@ -20,6 +20,7 @@ from mixzoo.data.table import Table, concatenate
 
 if TYPE_CHECKING:
     from mixzoo.data.design import Design
+    from mixzoo.data.sequences.steps import Sequences
 
 MEMORY = 1 << 30  # bytes of patterns, and of their features, that stay in memory by default
 _BUCKET_BITS, _LISTED_ROWS = 8, 4096
@@ -108,6 +109,7 @@ class Patterns:
     """
 
     design: "Design | None" = None  # the sample, if these frequencies are sums of its weights
+    sequences: "Sequences | None" = None  # at whose steps they were seen, if they have times
 
     def __init__(self, tables: Iterable[Table], memory: int | None = None) -> None:
         self._held: list[Table] = []

@@ -13,6 +13,7 @@ from mixzoo.data import spelling
 from mixzoo.data.blocks import is_sparse, listed, with_listed
 from mixzoo.data.covariates import Covariates
 from mixzoo.data.options import Absent
+from mixzoo.data.sequences.clock import Clock
 from mixzoo.data.table import Column, Covariance, Exposure, Kind, Rounding, Table
 from mixzoo.data.titles import Title, titles_of
 
@@ -28,6 +29,7 @@ class Schema:
     covariates: Covariates | None = None
     absent: Absent | None = None  # what an item without a line meant, if the data was a log
     counts_lines: bool = False  # of a log, whatever their values
+    clock: Clock | None = None  # if the rows are the steps of sequences
     correlated: bool = False  # so that the gaussian and the lognormal columns are one block
 
     @cached_property
@@ -55,6 +57,10 @@ class Schema:
     @cached_property
     def titles(self) -> dict[str, Title]:
         return titles_of(self.columns)
+
+    def title_of(self, name: str) -> str:
+        """For a sentence, in which an array's column would be a bare number."""
+        return "column " * (not self.named) + self.titles[name].text
 
     @cached_property
     def exposures(self) -> list[Exposure]:

@@ -27,6 +27,7 @@ class Declared:
     missing: tuple[str, ...] = ()
     is_category: bool = False
     is_index: bool = False
+    is_of_person: bool = False  # in a panel, and so not of a wave
 
 
 NOTHING_DECLARED = Declared()

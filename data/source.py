@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from mixzoo.data import sparse_input
@@ -13,7 +14,7 @@ from mixzoo.data.covariates import are_complete
 from mixzoo.data.design import Design, read_design, weighted_patterns, within
 from mixzoo.data.detect import sparse
 from mixzoo.data.detect.families import KINDS
-from mixzoo.data.detect.inputs import covariates_of, notes_on_rows
+from mixzoo.data.detect.inputs import covariates_of, notes_on_rows, notes_on_sequences
 from mixzoo.data.detect.logs import refuse_a_log
 from mixzoo.data.detect.plan import Entry, Plan, Related
 from mixzoo.data.detect.planner import Planner
@@ -28,8 +29,21 @@ from mixzoo.data.readers.logs import Log
 from mixzoo.data.readers.opening import Opened
 from mixzoo.data.readers.sparse import Matrix
 from mixzoo.data.schema import Schema
+from mixzoo.data.sequences.assembly import Assembled, assembled, counted, patterns_of
+from mixzoo.data.sequences.clock import Clock
+from mixzoo.data.sequences.panels import with_times
+from mixzoo.data.sequences.timeline import Timeline
 from mixzoo.data.sheet import Frequency, Sheet, Stream
-from mixzoo.data.table import COVARIATES, DESIGN, OUTCOMES, Column, Covariance, Kind, Table
+from mixzoo.data.table import (
+    COVARIATES,
+    DESIGN,
+    OUTCOMES,
+    Column,
+    Covariance,
+    Kind,
+    Table,
+    concatenate,
+)
 from mixzoo.data.team import Team
 from mixzoo.data.unseen import Unseen
 
@@ -48,8 +62,10 @@ class Source:
         weights: Any = None,
         team: Team | None = None,
     ) -> None:
-        self.team = team or Team()
-        opened = Opened(data, options or DataOptions(), self.team)
+        options = options or DataOptions()
+        # A person's lines may stand in any file, so each member reads all of those.
+        self.team = Team() if team is None or options.has_times else team
+        opened = Opened(data, options, self.team)
         self.options, self.image_shape = opened.options, opened.image_shape
         self.notes, self.paths = opened.notes, opened.paths
         self.several_files = len(opened.paths) > 1
@@ -58,6 +74,19 @@ class Source:
         self._reading: sparse_input.Reading | None = None
         self._given_weights = weights.cpu() if hasattr(weights, "cpu") else weights
         self._tell_of_unseen: Callable[[list[Note]], None] | None = None
+        self._timeline: Timeline | None = None
+        if options.has_times:
+            self._add_times()
+
+    def _add_times(self) -> None:
+        if self._matrix is not None or self.options.long is not None:
+            raise InputError("sequences need a row for each step, and no log or sparse matrix")
+        sheets, self.options, notes, n_lines = with_times(
+            list(self.sheets()) or [self.first], self.options
+        )
+        self._parts, self.notes = [partial(iter, sheets)], self.notes + notes
+        if self._given_weights is not None and n_lines > 1:
+            self._given_weights = np.repeat(self._given_weights, n_lines, axis=0)
 
     @property
     def inputs(self) -> list[Path]:
@@ -157,7 +186,8 @@ class Source:
             del given
             pa.default_memory_pool().release_unused()  # which held the text of a log's lines
         options, first, reading = self.options, self.first, self._reading
-        if reading is None and first.named and not (options.columns or isinstance(family, Mapping)):
+        is_open = not (options.columns or options.has_times or isinstance(family, Mapping))
+        if reading is None and first.named and is_open:
             refuse_a_log(first)
         if reading is not None and (reading.absent or reading.items):
             options = options.model_copy(update={"columns": reading.names})
@@ -193,6 +223,10 @@ class Source:
             if entry.columns and (exposure := exposures[entry.columns[0].name]):
                 entries[name] = replace(entry, why=f"{entry.why}; {exposure}")
         absent = reading.absent if reading else None
+        timeline = self.timeline() if options.has_times else None
+        if timeline is not None:
+            entry = entries[name := timeline.clock.name]
+            entries[name] = replace(entry, why=timeline.in_words)
         schema = Schema(
             columns,
             first.named,
@@ -203,11 +237,15 @@ class Source:
             covariates,
             absent,
             counts_lines=reading is not None and reading.counts_lines,
+            clock=timeline.clock if timeline else None,
         )
         related = _related(asked, read)
         if related:  # so that a bad cell costs no fit
             list(self.each(lambda *rows: len(read_values(related.columns, *rows))))
-        left_out = notes_on_rows(self, covariates) if covariates or options.has_design else []
+        if timeline is not None:
+            left_out = notes_on_sequences(timeline, options, entries.values())
+        else:
+            left_out = notes_on_rows(self, covariates) if covariates or options.has_design else []
         remarks = (*left_out, *planner.notes, *(reading.notes if reading else ()), *self.notes)
         plan = Plan(schema, tuple(entries.values()), planner.n_rows, remarks, related)
         return plan if covariance is None else under_covariance(plan, covariance)
@@ -225,8 +263,20 @@ class Source:
 
     def patterns(self, schema: Schema, memory: int | None = None) -> Patterns:
         """The rows that a fit uses, each as often as its frequency and its weight say."""
+        if schema.clock is not None:
+            return patterns_of(*counted(self.people(schema, self.options.has_design)))
         rows = Patterns(self._complete_rows(schema), memory)
         return weighted_patterns(rows, memory) if self.options.has_design else rows
+
+    def timeline(self, known: Clock | None = None) -> Timeline:
+        if self._timeline is None:
+            self._timeline = Timeline(self.sheets(), self.options, known)
+        return self._timeline
+
+    def people(self, schema: Schema, with_design: bool = False) -> Assembled:
+        """Every line, as a step in its person's sequence."""
+        lines = concatenate(list(self.tables(schema, with_design=with_design)))
+        return assembled(lines, self.timeline(schema.clock))
 
     def counted_tables(self, schema: Schema) -> Iterator[Table]:
         """The same in the order of the input."""

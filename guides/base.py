@@ -22,6 +22,7 @@ class Guide[P: Part](ABC):
     form_type: ClassVar[type[KernelForm]]  # a guide in closed form suits only this form,
     prior_types: ClassVar[Mapping[str, type[Distribution]]] = {}  # under priors of these types
     shared: tuple[str, ...] = ()  # the variational parameters that all components have in common
+    paired: ClassVar[Mapping[str, int]] = {}  # and those with a second axis of components
 
     def __init__(self, part: P, form: KernelForm) -> None:
         self.part: Final = part

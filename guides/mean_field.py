@@ -12,6 +12,7 @@ from mixzoo.guides.categorical import CategoricalGuide
 from mixzoo.guides.correlated import CorrelatedGaussianGuide, CorrelatedLognormalGuide
 from mixzoo.guides.gaussian import GaussianGuide, LognormalGuide
 from mixzoo.guides.logit import LogitGuide
+from mixzoo.guides.markov import LogitMarkovGuide, MarkovGuide
 from mixzoo.guides.multinomial import MultinomialGuide
 from mixzoo.guides.negative_binomial import NegativeBinomialGuide
 from mixzoo.guides.normal import NormalGuide
@@ -28,6 +29,8 @@ CLOSED_FORM_GUIDES: list[type[Guide[Any]]] = [
     WeightsGuide,
     StickBreakingGuide,
     LogitGuide,
+    MarkovGuide,
+    LogitMarkovGuide,
     BernoulliGuide,
     CategoricalGuide,
     PoissonGuide,
@@ -54,7 +57,9 @@ class MeanField:
 
     def __init__(self, model: MixtureModel, feature_map: FeatureMap | None = None) -> None:
         self.model, self.feature_map = model, feature_map or model.feature_map()
-        forms = [model.membership, *self.feature_map.family_forms]
+        # A chain's table is made for the data, as a family's may be.
+        of_z = self.feature_map.membership if model.membership.paired else model.membership
+        forms = [of_z, *self.feature_map.family_forms]
         self.guides = list(map(guide_for, model.parts, forms))
         self._names = [
             {name: _stored_name(guide.part, name) for name in guide.supports}
@@ -63,14 +68,15 @@ class MeanField:
 
     @cached_property
     def space(self) -> Space:
-        shapes, supports, shared = {}, {}, set[str]()
+        shapes, supports, shared, paired = {}, {}, set[str](), dict[str, int]()
         for guide, names in zip(self.guides, self._names, strict=True):
             shared |= {names[name] for name in guide.shared}
+            paired |= {names[name]: axis for name, axis in guide.paired.items()}
             for name, support in guide.supports.items():
                 size = 1 if name in guide.shared else self.model.n_components
                 shapes[names[name]] = (*guide.part.batch_shape(size), *guide.event_shape(name))
                 supports[names[name]] = support
-        return Space(shapes, supports, self.model.device, frozenset(shared))
+        return Space(shapes, supports, self.model.device, frozenset(shared), paired)
 
     def by_part(self, variational: Parameters) -> list[tuple[Guide[Any], dict[str, Tensor]]]:
         """Each guide whose parameters are there, with those under their short names."""

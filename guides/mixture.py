@@ -11,6 +11,7 @@ from torch.distributions import transform_to
 
 from mixzoo.guides.mean_field import MeanField
 from mixzoo.models.batch import Batch
+from mixzoo.models.markov.batch import SequenceBatch
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.seeding import PILOT_ROWS, Seeder
 from mixzoo.models.spaces import Parameters, unstacked
@@ -44,6 +45,8 @@ class MixtureGuide:
             site: pyro.sample(site, dist.Independent(factor, len(factor.batch_shape)))
             for site, factor in self._mean_field.posterior(variational).items()
         }
+        if isinstance(batch, SequenceBatch):  # whose states the model sums out
+            return
         if batch is None:  # rows that are yet to be drawn
             assignments: Any = membership.distribution(**membership.own(drawn))
         else:  # at its optimum, r adds nothing to the expected gradient
@@ -79,6 +82,8 @@ class MixtureGuide:
         if batch is None:
             raise ValueError("the guide needs data the first time that it runs")
         rng = np.random.default_rng(int(torch.randint(2**31, (), device="cpu")))
-        seeder = Seeder(batch.feature_map, batch.table[rng.integers(len(batch), size=PILOT_ROWS)])
+        seeder = Seeder(
+            batch.feature_map, batch.table[rng.integers(len(batch.table), size=PILOT_ROWS)]
+        )
         start = unstacked(seeder.draw(1, self.model.n_components, rng))
         return self._mean_field.start(batch.statistics(start), start)

@@ -36,14 +36,14 @@ class Scorer:
         self.device = if_present(fit.device if device == "auto" else device)
         self.model = fit.model.to(self.device)
         self.parameters = {name: value.to(self.device) for name, value in fit.parameters.items()}
-        self._budget = Budget.of(self.device, memory)
+        self.budget = Budget.of(self.device, memory)
 
     def batches(self, tables: Iterable[Table]) -> Iterator[Batch]:
         n_components = self.model.n_components
         for table in tables:
             width = sum(row_widths(self.model.families, table))
             size = chunk_rows(width, n_components, self.device)
-            size = self._budget.n_rows(size, row_bytes(width, self.device), n_components)
+            size = self.budget.n_rows(size, row_bytes(width, self.device), n_components)
             for start in range(0, len(table), size):
                 yield self.model.encode(table[start : start + size])
 
@@ -54,7 +54,7 @@ class Scorer:
             return [work(batch) for batch in self.batches([table])]
 
         for table in tables:
-            yield from self._budget.attempt(partial(on_batches, table))
+            yield from self.budget.attempt(partial(on_batches, table))
 
     def probabilities(self, batch: Batch) -> NDArray[np.float64]:
         """[N, K]"""
@@ -92,8 +92,10 @@ class Scorer:
         return clusters
 
 
-def simulate(fit: Fit, n_rows: int, seed: int, like: Table | None = None) -> tuple[Tensor, Tensor]:
-    """New rows [N, D] as level codes and numbers, and their components [N].
+def simulate(
+    fit: Fit, n_rows: int, seed: int, like: Table | None = None, z: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """New rows [N, D] as level codes and numbers, and their components ``z`` [N] unless given.
 
     They have the covariates and the exposures of the rows ``like``, or else the overall weights
     and the typical exposures. They are drawn on the CPU, for CUDA draws counts in 32 bits.
@@ -103,7 +105,7 @@ def simulate(fit: Fit, n_rows: int, seed: int, like: Table | None = None) -> tup
     given, sites = partial(fit.model.sample_rows, fit.parameters, None), list[Any]()
     with isolated(seed):
         for start in range(0, n_rows, size):
-            known, exposures = {}, {}
+            known, exposures = {} if z is None else {"z": z[start : start + size]}, {}
             if like is not None:
                 rows = fit.model.encode(like[start : start + size])
                 exposures = rows.exposures
@@ -111,5 +113,5 @@ def simulate(fit: Fit, n_rows: int, seed: int, like: Table | None = None) -> tup
                     known["z"] = rows.membership(fit.parameters).sample()
             traced = poutine.trace(poutine.condition(given, known))
             sites.append(traced.get_trace(min(size, n_rows - start), exposures).nodes)
-    x, z = (torch.cat([nodes[name]["value"] for nodes in sites]) for name in "xz")
-    return x.double(), z
+    x, drawn = (torch.cat([nodes[name]["value"] for nodes in sites]) for name in "xz")
+    return x.double(), drawn

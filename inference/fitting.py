@@ -17,6 +17,7 @@ from mixzoo.inference.assignment import Scorer
 from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.execution.runtime import at_most_threads, choose_device, isolated
+from mixzoo.inference.execution.sequence_dataset import dataset_for
 from mixzoo.inference.execution.workers import ALONE, Workers
 from mixzoo.inference.maximum_likelihood import fit_em
 from mixzoo.inference.result import NAMED_ARRAYS, Fit
@@ -24,7 +25,7 @@ from mixzoo.inference.sampling.mcmc import check_sampling, fit_mcmc
 from mixzoo.inference.search.starts import Starts
 from mixzoo.inference.settings import Climber, Settings, Sizes
 from mixzoo.inference.variational import fit_svi
-from mixzoo.models.catalogue import Catalogue, models_for
+from mixzoo.models.catalogue import Catalogue, MembershipChoice, models_for
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.spaces import Parameters
 
@@ -34,7 +35,7 @@ def prepare(
     schema: Schema,
     patterns: Patterns,
     sizes: Sizes,
-    membership: str,
+    membership: MembershipChoice,
     prior: Mapping[str, Any],
     catalogue: Catalogue,
     settings: Settings,
@@ -44,15 +45,16 @@ def prepare(
     device = choose_device(settings.device, patterns.n_patterns * len(schema.columns))
     listed = [1] if sizes == "auto" else sorted(set(sizes))
     models = models_for(schema, patterns, listed, membership, prior, catalogue, device)
-    feature_map = models[listed[-1]].feature_map(patterns)
-    for family, n_values in feature_map.n_tabulated.items():
+    data = dataset_for(models[listed[-1]], patterns, workers, settings.memory)
+    for family, n_values in data.feature_map.n_tabulated.items():
         if n_values > thresholds.MOST_TABULATED:
             raise InputError(
                 f"the {family.name} columns have {n_values:,} distinct values, past the "
                 f"limit of {thresholds.MOST_TABULATED:,}; round them or their exposures"
             )
-    most = thresholds.EXPECTED_AUTO_COMPONENTS if sizes == "auto" else listed[-1]
-    return models, Dataset(feature_map, patterns, workers, settings.memory, most)
+    if sizes == "auto":
+        data.max_components = thresholds.EXPECTED_AUTO_COMPONENTS
+    return models, data
 
 
 @torch.inference_mode(False)
@@ -111,7 +113,5 @@ def posterior_around(fit: Fit, settings: Settings, monitor: Monitor) -> Fit:
     """The exact posterior of a fit by EM or SVI."""
     model, patterns = Scorer(fit).model, fit.training_data()
     check_sampling(model, patterns, settings)
-    data = Dataset(
-        model.feature_map(patterns), patterns, ALONE, settings.memory, model.n_components
-    )
+    data = dataset_for(model, patterns, memory=settings.memory)
     return sampled(fit, data, settings, monitor, renumber=False)

@@ -65,17 +65,17 @@ class Fit:
         return replace(self, model=self.model.to(CPU), **moved)
 
     @property
-    def without_covariates(self) -> "Fit":
+    def overall(self) -> "Fit":
         """The same clusters as a mixture of the items alone, which is what they are overall."""
-        if self.model.logit is None:
+        if not self.model.membership.keeps_shares:
             return self
-        model = self.model.without_covariates
+        model = self.model.overall
         parameters, draws = (
             own and {name: own[name] for name in model.space.shapes}
             for own in (self.parameters, self.draws)
         )
         assert parameters is not None
-        schema = replace(self.schema, covariates=None)
+        schema = replace(self.schema, covariates=None, clock=None)
         changed: dict[str, Any] = {"posterior": None, "covariance": None, "draws": draws}
         return replace(self, schema=schema, model=model, parameters=parameters, cache={}, **changed)
 

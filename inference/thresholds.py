@@ -50,6 +50,7 @@ NEAR_OPTIMUM, STARTS_IF_NEAR = 5.0, 32  # with another optimum so near, "auto" t
 
 # Single precision pays from so many scores a row (starts x components), past so much work
 FLOAT32_FROM = ((8, 2e6), (4, 1e7))
+MOST_FLOAT32_STEPS = 200_000  # of sequences, whose counts are added up one by one
 
 # SQUAREM
 FIRST_JUMP, JUMP_GROWTH, SHORTEST_JUMP = 4.0, 4.0, 2.0  # the longest allowed, in plain steps

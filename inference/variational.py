@@ -185,8 +185,9 @@ def _fit(mean_field: MeanField, starts: Starts, final: Ascent, race: Race | None
     sizes = data.feature_map.by_part(statistics[1])[0].sums[:, 0]
     elbo = expected - mean_field.divergence(posterior)
     records, path = dict(final.history), mean_field.estimate(final.path)
-    if model.logit:
+    if model.membership.keeps_shares:
         parameters = {**parameters, SHARES: sizes / sizes.sum()}
+    if model.logit:
         path = {**path, SHARES: _mean_shares(data, path["coefficients"], parameters[SHARES])}
     elbos = torch.cat([records.pop("objective")[:-1], elbo[None]])
     if not priors_differ(model):  # else each component keeps its prior's number

@@ -14,12 +14,15 @@ if TYPE_CHECKING:
     from mixzoo.analysis.health import FitWarning
     from mixzoo.commands.inspection import inspect
     from mixzoo.data.errors import DataWarning, InputError
-    from mixzoo.estimator import Mixture, load
+    from mixzoo.estimator import Mixture
     from mixzoo.functions import compare, fit_pyro, pyro_pair, relate, select
+    from mixzoo.hidden_markov import HiddenMarkov
+    from mixzoo.loading import load
 
 __all__ = [
     "DataWarning",
     "FitWarning",
+    "HiddenMarkov",
     "InputError",
     "Mixture",
     "compare",
@@ -34,12 +37,13 @@ __all__ = [
 _HOMES = {
     "DataWarning": "data.errors",
     "FitWarning": "analysis.health",
+    "HiddenMarkov": "hidden_markov",
     "InputError": "data.errors",
     "Mixture": "estimator",
     "compare": "functions",
     "fit_pyro": "functions",
     "inspect": "commands.inspection",
-    "load": "estimator",
+    "load": "loading",
     "pyro_pair": "functions",
     "relate": "functions",
     "select": "functions",

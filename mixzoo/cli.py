@@ -80,6 +80,10 @@ def build_parser() -> argparse.ArgumentParser:
         help="which of a run's models (default: the first of these)",
     )
 
+    predict.add_argument(
+        "--forecast", type=int, metavar="N", help="of sequences, write the next N steps instead"
+    )
+
     rename = commands.add_parser(
         "rename",
         help="name the clusters of a finished run",
@@ -213,4 +217,5 @@ def _predict(given: argparse.Namespace) -> None:
         given.overwrite,
         _families(given),
         given.device,
+        given.forecast,
     )

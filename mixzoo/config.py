@@ -44,6 +44,8 @@ class ModelOptions(Section):
         Annotated[list[Components], Field(min_length=1)] | Literal["auto"], BeforeValidator(_sizes)
     ] = [DEFAULT_COMPONENTS]
     membership: Literal["dirichlet", "stick_breaking"] = "dirichlet"
+    transitions: Literal["same", "by_wave"] = "same"
+    covariates_on: Literal["both", "initial", "transitions"] = "both"
     prior: dict[str, Any] = {}
 
     @property

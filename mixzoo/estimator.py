@@ -1,7 +1,7 @@
 """The scikit-learn estimator."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
@@ -24,19 +24,17 @@ from mixzoo.config import ModelOptions, set_key, validated
 from mixzoo.data.errors import InputError, Note
 from mixzoo.data.options import DataOptions
 from mixzoo.data.patterns import Patterns
+from mixzoo.data.sequences.steps import Sequences
 from mixzoo.data.source import Source
 from mixzoo.data.table import Rounding, Table, concatenate
 from mixzoo.fitted import Fitted, warn_of, warn_of_data
 from mixzoo.inference import fitting
 from mixzoo.inference.assignment import Scorer, simulate
 from mixzoo.inference.execution.monitor import Monitor
-from mixzoo.inference.execution.runtime import choose_device
 from mixzoo.inference.result import Fit
 from mixzoo.inference.settings import DEFAULT_COMPONENTS, DEFAULTS, METHODS, Method, Settings
 from mixzoo.models.batch import Batch
-from mixzoo.models.catalogue import with_own
-from mixzoo.models.families.base import Family
-from mixzoo.own_families import FamilyChoice, by_class, by_name
+from mixzoo.own_families import FamilyChoice, by_name
 from mixzoo.preparation import as_planned, with_best_shape
 from mixzoo.report.methods import methods_text
 from mixzoo.report.run import Results
@@ -178,7 +176,8 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
         """Read the data, and build a model for each of these numbers of components."""
         family, catalogue = by_name(self.family)
         model = {"family": family, "n_components": sizes, "prior": self.prior or {}}
-        model |= {"membership": self.membership, "covariance": self.covariance}
+        settings_of_model = self.get_params().keys() & ModelOptions.model_fields.keys()
+        model |= {key: getattr(self, key) for key in settings_of_model - model.keys()}
         options = validated(ModelOptions, model)
         prepared = as_planned(source, options, catalogue, settings, warn_of_data)
         if choose_shape:
@@ -219,7 +218,7 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-likelihood of a row."""
-        total, n_rows = self.scorer().total(self._counted(X, sample_weight))
+        total, n_rows = self._total(X, sample_weight)
         return total / n_rows
 
     def bic(self, X: Any, sample_weight: Any = None) -> float:
@@ -282,18 +281,19 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
         The rows are those of ``X``, or else the training rows. After SVI or EM it runs the sampler.
         """
         arviz_module()
-        fit, rows = self._result, None
-        if log_likelihood:
-            scored = fit.training_data() if X is None else Patterns(self._counted(X))
-            if scored.n_rows > MOST_ARVIZ_ROWS:
-                raise InputError(
-                    f"log-likelihoods are limited to {MOST_ARVIZ_ROWS:,} rows; pass fewer as X, or "
-                    "log_likelihood=False"
-                )
-            rows = scored.in_input_order()
+        fit, rows = self._result, self._for_arviz(X) if log_likelihood else None
         if fit.draws is None and "sampled" not in fit.cache:
             fit.cache["sampled"] = self._sampled()
         return inference_data(fit if fit.draws else fit.cache["sampled"], rows)
+
+    def _for_arviz(self, X: Any) -> Table | Sequences:
+        scored = self._result.training_data() if X is None else Patterns(self._counted(X))
+        if scored.n_rows > MOST_ARVIZ_ROWS:
+            raise InputError(
+                f"log-likelihoods are limited to {MOST_ARVIZ_ROWS:,} rows; pass fewer as X, or "
+                "log_likelihood=False"
+            )
+        return scored.in_input_order()
 
     def _sampled(self) -> Fit:
         """The exact posterior around a fit by SVI or EM, in that fit's numbering."""
@@ -331,10 +331,16 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
         return self._result.with_rows(self.source(X).patterns(self._result.schema))
 
     def _data_options(self) -> DataOptions:
-        own = {
-            key: getattr(self, key) for key in saved.OWN_DATA_KEYS if getattr(self, key) is not None
-        }
-        return validated(DataOptions, {**own, **(self.data_options or {})})
+        own = self._own_keys()
+        options = validated(DataOptions, {**own, **(self.data_options or {})})
+        if options.has_times and not own.keys() & {"time", "waves"}:
+            raise InputError("a Mixture takes rows as unrelated; for times, use HiddenMarkov")
+        return options
+
+    def _own_keys(self) -> dict[str, Any]:
+        """The data keys that are arguments of their own."""
+        given = {key: getattr(self, key) for key in saved.OWN_DATA_KEYS}
+        return {key: value for key, value in given.items() if value is not None}
 
     def _scored(
         self, X: Any, scorer: Scorer, work: Callable[[Batch], NDArray[Any]]
@@ -345,8 +351,12 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
         """The rows that a fit would use, with their weights."""
         return self.source(X, sample_weight).counted_tables(self._result.schema)
 
+    def _total(self, X: Any, sample_weight: Any) -> tuple[float, float]:
+        """The log-likelihood, and the number of rows."""
+        return self.scorer().total(self._counted(X, sample_weight))
+
     def _criteria(self, X: Any, sample_weight: Any) -> dict[str, float]:
-        total, n_rows = self.scorer().total(self._counted(X, sample_weight))
+        total, n_rows = self._total(X, sample_weight)
         return information_criteria(total, self.n_parameters_, n_rows)
 
     def _seed_of_draws(self, random_state: RandomState) -> int:
@@ -364,31 +374,6 @@ class Mixture(Fitted, DensityMixin, BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
         return tags
-
-
-def load(
-    path: str | os.PathLike[str],
-    method: Method | None = None,
-    families: Iterable[type[Family]] = (),
-    device: str | None = None,
-) -> Mixture:
-    """Open a saved model, or the selected model of a run's folder.
-
-    ``families`` are those of your own that it uses, for the file holds no code. Without a
-    ``device``, it scores rows where it was fitted, if that device is here.
-    """
-    file, catalogue = Path(path), with_own(families)
-    if file.is_dir():
-        models = [file / f"{name}{saved.SUFFIX}" for name in ([method] if method else METHODS)]
-        file = next((model for model in models if model.is_file()), models[0])
-    fit, settings = saved.read_model(file, catalogue)
-    settings["family"] = by_class(settings["family"], catalogue)
-    if device is not None:
-        settings["device"] = str(device)
-        choose_device(settings["device"])  # which refuses one that isn't here
-    model = Mixture(**settings)
-    model.result_ = fit
-    return model
 
 
 def seed_from(state: RandomState) -> int:

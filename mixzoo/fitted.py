@@ -190,7 +190,7 @@ class Fitted(ABC):
     @property
     def _result(self) -> Fit:
         if "result_" not in vars(self):
-            raise NotFittedError("this Mixture is not fitted yet; call fit first")
+            raise NotFittedError(f"this {type(self).__name__} is not fitted yet; call fit first")
         return self.result_
 
     def _with_covariance(self) -> Fit:

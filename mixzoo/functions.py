@@ -27,6 +27,8 @@ from mixzoo.data.table import concatenate
 from mixzoo.estimator import Mixture, RandomState, seed_from
 from mixzoo.fitted import warn_of, warn_of_data
 from mixzoo.guides.mixture import MixtureGuide
+from mixzoo.hidden_markov import estimator_with
+from mixzoo.inference.decoding import assigner
 from mixzoo.inference.own_pair import PyroFit, fit_pair
 from mixzoo.inference.settings import (
     DEFAULT_COMPONENTS,
@@ -91,15 +93,15 @@ def select(
 ) -> Selection:
     """Fit each number of components, and choose one.
 
-    ``settings`` are those of :class:`Mixture`, and ``criterion``, ``folds``, ``bootstrap`` and
-    ``n_starts`` from the ``selection`` section of a config.
+    ``settings`` are those of :class:`Mixture` or, with a ``time``, of :class:`HiddenMarkov`; and
+    ``criterion``, ``folds``, ``bootstrap`` and ``n_starts`` from the ``selection`` section of a config.
     """
     own = {key: settings.pop(key) for key in SelectionOptions.model_fields if key in settings}
     options = validated(SelectionOptions, own)
     methods = settings.pop("method", methods)
     methods = default_methods(settings.get("membership", "")) if methods is None else methods
     asked = validated(InferenceOptions, {"methods": methods}).methods
-    template = Mixture(**settings)
+    template = estimator_with(settings)
     fitting, source = template.fit_settings(), template.training_source(X, sample_weight)
     fitter = template.fitter(source, n_components, fitting)
     result = sweep(fitter, str(n_components).strip().lower() == "auto", asked, options)
@@ -129,12 +131,16 @@ def compare(
         )
         if len(given) != (n_rows := sum(map(len, source.sheets()))):
             raise InputError(f"there are {len(given)} labels for {n_rows} rows")
-    passed, scorers = 0, (first.scorer(), second.scorer())
+    passed, both = 0, (first, second)
+    sources = source, second.source(X) if fits[1].schema.clock else source
+    assigners = list(
+        map(assigner, (own.scorer() for own in both), sources, (f.schema for f in fits))
+    )
     alike = fits[0].schema.covariates == fits[1].schema.covariates
     for_second = source.tables(fits[1].schema)
     for sheet, table in source.each_encoded(fits[0].schema, lambda *both: both):
         tables = table, table if alike else next(for_second)
-        assigned = [one.assigned(own) for one, own in zip(scorers, tables, strict=True)]
+        assigned = [assign(own) for assign, own in zip(assigners, tables, strict=True)]
         comparison.add(row_keys(source, sheet), assigned[0], assigned[1], table.frequency)
         groups = None if given is None else given[passed : passed + len(sheet)]
         if groups is None and label is not None:
@@ -165,6 +171,8 @@ def relate(
         overrides = [(key, () if names is None else names) for key, names in named.items()]
     correction = validated(OutputOptions, {"correction": str(correction).lower()}).correction
     fit, source = model.result_on(), model.source(X, sample_weight, overrides)
+    if fit.schema.clock is not None:
+        raise InputError("relate takes rows as independent; give HiddenMarkov its covariates")
     related, notes = source.plan_related(fit.schema)
     if not related:
         raise InputError("relate needs covariates, outcomes or both")
@@ -198,10 +206,12 @@ def pyro_pair(
     """
     if isinstance(n_components, str):
         raise InputError("pyro_pair needs a number of components")
-    template = Mixture(family, **settings)
+    template = estimator_with(settings | {"family": family})
     source = template.training_source(X, sample_weight)
     fitter = template.fitter(source, [n_components], template.fit_settings(), choose_shape=False)
     model = fitter.models[n_components].to(fast=fast)
+    if fitter.data.patterns.sequences is not None:
+        return model, MixtureGuide(model), model.encode(fitter.data.patterns.sequences)
     table = concatenate(list(source.counted_tables(fitter.schema)))
     return model, MixtureGuide(model), model.encode(table[np.flatnonzero(table.frequency)])
 

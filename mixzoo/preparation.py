@@ -19,7 +19,7 @@ from mixzoo.inference import fitting
 from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.execution.workers import ALONE, Workers
 from mixzoo.inference.settings import MAX_COMPONENTS, Settings
-from mixzoo.models.catalogue import FAMILIES, Catalogue, with_covariance
+from mixzoo.models.catalogue import FAMILIES, Catalogue, MembershipChoice, with_covariance
 from mixzoo.own_families import kinds_of
 
 
@@ -40,7 +40,7 @@ class Prepared:
             schema,
             self.patterns,
             options.n_components,
-            options.membership,
+            MembershipChoice(options.membership, options.transitions, options.covariates_on),
             options.prior,
             with_covariance(self.catalogue, self.covariance),
             settings,

@@ -23,16 +23,24 @@ from mixzoo.data.errors import InputError
 from mixzoo.data.readers.files import checked_members
 from mixzoo.data.schema import Schema
 from mixzoo.data.scratch import staged
+from mixzoo.data.sequences.clock import Clock
 from mixzoo.data.table import Column, Exposure
 from mixzoo.guides.mean_field import MeanField
 from mixzoo.inference.result import NAMED_ARRAYS, Fit
 from mixzoo.inference.settings import METHODS
 from mixzoo.migrations import MIGRATIONS
-from mixzoo.models.catalogue import MEMBERSHIPS, Catalogue, family_of_block, with_covariance
+from mixzoo.models.catalogue import (
+    MEMBERSHIPS,
+    Catalogue,
+    family_of_block,
+    model_of,
+    with_covariance,
+)
+from mixzoo.models.markov.chain import TRANSITIONS, Markov
+from mixzoo.models.markov.logit import OF_INITIAL, OF_TRANSITIONS, LogitMarkov
 from mixzoo.models.membership.base import Membership
 from mixzoo.models.membership.basis import Basis
 from mixzoo.models.membership.logit import Logit
-from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.priors import to_data
 from mixzoo.models.spaces import Parameters, Space
 
@@ -46,6 +54,7 @@ OWN_DATA_KEYS = (  # that the estimator takes as arguments
     *("covariates", "group", "weight", "strata", "psu", "exposure", "trials"),
     *("columns", "missing", "rounding"),
 )
+OF_SEQUENCES = "id", "time", "waves"  # and those that only HiddenMarkov does
 # These describe the training file alone.
 NOT_FOR_NEW_DATA = ("path", "dataset", "source", "digits", "labels_path", "last_row")
 _BASIS = "centre", "covariance", "extent", "largest_squares"
@@ -63,8 +72,10 @@ def write_model(path: Path, fit: Fit, settings: dict[str, Any]) -> None:
     }
     for index, family in enumerate(fit.model.families):
         arrays |= {f"family{index}.{key}": value for key, value in family.constants.items()}
-    if (logit := fit.model.logit) is not None:
-        arrays |= {f"basis.{key}": torch.from_numpy(getattr(logit.basis, key)) for key in _BASIS}
+    of_z = fit.model.membership
+    bases = {"basis": of_z.basis} if isinstance(of_z, Logit) else {}
+    for name, basis in (of_z.bases if isinstance(of_z, LogitMarkov) else bases).items():
+        arrays |= {f"{name}.{key}": torch.from_numpy(getattr(basis, key)) for key in _BASIS}
     arrays |= {} if fit.covariance is None else {"covariance": fit.covariance}
     description = {
         "format": "mixzoo",
@@ -73,7 +84,7 @@ def write_model(path: Path, fit: Fit, settings: dict[str, Any]) -> None:
         "schema": asdict(fit.schema),
         "fit": {key: getattr(fit, key) for key in _FACTS}
         | {"warnings": list(map(str, fit.warnings))},
-        "membership": {"kind": fit.model.membership.kind, "prior": fit.model.membership.given},
+        "membership": {"kind": of_z.kind, "prior": of_z.given},
         "covariance": fit.model.covariance,
         "priors": [family.replaced for family in fit.model.families],
         "tables": {name: table.to_dict("list") for name, table in fit.tables.items()},
@@ -153,7 +164,8 @@ def _schema_from(entries: dict[str, Any]) -> Schema:
     if covariates := entries.get("covariates"):
         terms = list(map(tuple, covariates["terms"]))
         covariates = Covariates(**_with_columns(covariates | {"terms": terms}))
-    return Schema(**_with_columns(entries | {"covariates": covariates}))
+    clock = entries.get("clock") and Clock(**_frozen(entries["clock"]))
+    return Schema(**_with_columns(entries | {"covariates": covariates, "clock": clock}))
 
 
 def _fit_from(description: dict[str, Any], arrays: dict[str, Any], catalogue: Catalogue) -> Fit:
@@ -179,11 +191,20 @@ def _fit_from(description: dict[str, Any], arrays: dict[str, Any], catalogue: Ca
     }
     size, facts = len(named["parameters"]["weights"]), description["fit"]
     of_z = description["membership"]
-    if schema.covariates is None:
-        membership: Membership = MEMBERSHIPS[of_z["kind"]](size, of_z["prior"], "cpu")
+    membership: Membership
+    if schema.covariates is None and schema.clock is None:
+        membership = MEMBERSHIPS[of_z["kind"]](size, of_z["prior"], "cpu")
+    elif schema.covariates is None:
+        _, *n_waves, _ = named["parameters"][TRANSITIONS].shape
+        membership = Markov(size, of_z["prior"], "cpu", *n_waves)
+    elif schema.clock is not None:
+        bases = {
+            n: Basis(schema.covariates, **under(f"{n}.")) for n in (OF_INITIAL, OF_TRANSITIONS)
+        }
+        membership = LogitMarkov(size, of_z["prior"], "cpu", bases)
     else:
         membership = Logit(size, of_z["prior"], "cpu", Basis(schema.covariates, **under("basis.")))
-    model = MixtureModel(families, size, membership, True)
+    model = model_of(families, membership)
     if "covariance" in arrays:
         named["covariance"] = torch.from_numpy(arrays["covariance"])
     named["tables"] = {n: pd.DataFrame(own) for n, own in description.get("tables", {}).items()}

@@ -13,6 +13,8 @@ from mixzoo.models.families.negative_binomial import NegativeBinomial
 from mixzoo.models.families.poisson import Poisson
 from mixzoo.models.families.zero_inflated_negative_binomial import ZeroInflatedNegativeBinomial
 from mixzoo.models.families.zero_inflated_poisson import ZeroInflatedPoisson
+from mixzoo.models.markov.chain import Markov
+from mixzoo.models.markov.model import MarkovModel
 from mixzoo.models.membership.base import Membership
 from mixzoo.models.membership.logit import Logit
 from mixzoo.models.membership.stick_breaking import StickBreaking
@@ -31,6 +33,8 @@ __all__ = [
     "Gaussian",
     "Logit",
     "Lognormal",
+    "Markov",
+    "MarkovModel",
     "Membership",
     "MixtureModel",
     "Multinomial",

@@ -23,6 +23,8 @@ from mixzoo.models.part import Natural
 from mixzoo.models.precision import all_digits
 from mixzoo.models.spaces import Parameters
 
+_FEWEST_SCORES = 32  # of one row; narrower products waste a CPU's vector units
+
 
 class Expectation(NamedTuple):
     log_likelihood: Tensor  # [S]
@@ -123,6 +125,17 @@ class Batch:
             return self.feature_map.gaps(self.table)
 
     @property
+    def is_summed_out(self) -> bool:
+        """Whether the model sums over something that no guide enumerates, such as those gaps."""
+        return bool(self.gaps)
+
+    def scores_at_a_time(self, most: int) -> int:
+        """For each row, if ``most`` for all of them is quickest."""
+        of_gaps = sum(gaps.size for _, gaps in self.gaps)
+        is_narrow = not of_gaps and self.feature_map.device.type == "cpu"
+        return max(most // (len(self) + of_gaps), _FEWEST_SCORES * is_narrow)
+
+    @property
     def nbytes(self) -> int:
         of_covariates = self.covariates.nbytes if self.covariates else 0
         is_view = any(map(is_sparse, self.table.blocks))  # of rows that stay in memory anyway
@@ -159,7 +172,7 @@ class Batch:
 
     def product(self, coefficients: Tensor) -> Tensor:
         """The product with the features: [..., F] to [..., N]."""
-        if self.feature_map.logit:
+        if self.feature_map.membership.keeps_shares:
             coefficients = coefficients[..., : self.feature_map.n_features]
         product = (
             self.features.differentiable_scores

@@ -1,7 +1,7 @@
 """The families by name, and the model for a data set."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -29,6 +29,9 @@ from mixzoo.models.families.negative_binomial import NegativeBinomial
 from mixzoo.models.families.poisson import Poisson
 from mixzoo.models.families.zero_inflated_negative_binomial import ZeroInflatedNegativeBinomial
 from mixzoo.models.families.zero_inflated_poisson import ZeroInflatedPoisson
+from mixzoo.models.markov.chain import INITIAL, TRANSITIONS, Chain, Markov
+from mixzoo.models.markov.logit import CovariatesOn, LogitMarkov, bases_of
+from mixzoo.models.markov.model import MarkovModel
 from mixzoo.models.membership.base import Membership
 from mixzoo.models.membership.basis import Basis
 from mixzoo.models.membership.logit import DEFAULT_SPREAD, Logit
@@ -61,7 +64,16 @@ COVARIANCES: Mapping[Covariance, Sequence[type[Family]]] = {
 }
 MEMBERSHIPS: Mapping[str, type[Weights]] = {own.kind: own for own in (Weights, StickBreaking)}
 MAX_PARAMETERS = 20_000_000
+MAX_STATES, MAX_WAVES = 100, 100
 _SUMMARY_ROWS = 4096
+
+
+class MembershipChoice(NamedTuple):
+    """What the user asked for. The covariates and the times are the data's."""
+
+    kind: str = Weights.kind
+    transitions: str = "same"
+    covariates_on: CovariatesOn = "both"
 
 
 def with_own(families: Iterable[Any]) -> Catalogue:
@@ -93,13 +105,13 @@ def models_for(
     schema: Schema,
     patterns: Patterns,
     sizes: Sequence[int],
-    membership: str,
+    membership: MembershipChoice,
     prior: Mapping[str, Any],
     catalogue: Catalogue,
     device: torch.device,
 ) -> dict[int, MixtureModel]:
     """A model for each number of components, on the scale of the data unless ``prior`` says."""
-    keys = [Weights.name, Logit.name, *catalogue]
+    keys = [*([INITIAL, TRANSITIONS] if schema.clock else [Weights.name]), Logit.name, *catalogue]
     for key in prior.keys() - set(keys):
         raise InputError(f"model.prior has no {key!r}; {suggestion(key, keys)}")
     families, sample = [], next(iter(patterns))
@@ -125,8 +137,9 @@ def models_for(
         calibrated = family.left_open(family.calibrate(summary))
         calibrated |= {"exposure": summary.exposure} if group[0].exposure else {}
         families.append(family(len(group), len(group[0].levels), device, names, given, calibrated))
-    of_z = _membership(schema, patterns, max(sizes), membership, prior, device)
-    models = {k: MixtureModel(families, k, of_z.like(k, device), fast=True) for k in sizes}
+    build = _chain if schema.clock else _membership
+    of_z = build(schema, patterns, max(sizes), membership, prior, device)
+    models = {k: model_of(families, of_z.like(k, device)) for k in sizes}
     largest = models[max(sizes)]
     if largest.n_parameters > MAX_PARAMETERS:
         raise InputError(
@@ -141,14 +154,55 @@ def models_for(
     return models
 
 
+def model_of(families: Sequence[Family], membership: Membership) -> MixtureModel:
+    kind = MarkovModel if isinstance(membership, Chain) else MixtureModel
+    return kind(families, membership.n_components, membership, fast=True)
+
+
+def _chain(
+    schema: Schema,
+    patterns: Patterns,
+    size: int,
+    choice: MembershipChoice,
+    prior: Mapping[str, Any],
+    device: torch.device,
+) -> Membership:
+    assert patterns.sequences is not None
+    n_moves = int(patterns.sequences.lengths.max()) - 1
+    if not n_moves:
+        raise InputError("no sequence has two steps with an item; check data.id and data.time")
+    if choice.kind != Weights.kind:
+        raise InputError(f"{choice.kind} is for a plain mixture; for sequences, try several K")
+    if size > MAX_STATES:
+        raise InputError(f"sequences are limited to {MAX_STATES} states")
+    by_wave, of_chances = choice.transitions == "by_wave", prior.keys() & {INITIAL, TRANSITIONS}
+    if by_wave and (schema.covariates or len(patterns.sequences) == 1 or n_moves >= MAX_WAVES):
+        raise InputError(
+            f"transitions by_wave are for a panel of at most {MAX_WAVES} waves without covariates; "
+            "with those, add a copy of the waves to them, as categories"
+        )
+    if schema.covariates is None:
+        if Logit.name in prior:
+            raise InputError("the prior of the coefficients needs covariates")
+        given = {name: prior[name] for name in of_chances}
+        return Markov(size, given, device, n_moves if by_wave else None)
+    if of_chances:
+        raise InputError(f"with covariates, the prior is on coefficients, not {min(of_chances)}")
+    bases = bases_of(schema.covariates, patterns.sequences, choice.covariates_on)
+    return LogitMarkov(size, prior.get(Logit.name, DEFAULT_SPREAD), device, bases)
+
+
 def _membership(
     schema: Schema,
     patterns: Patterns,
     size: int,
-    kind: str,
+    choice: MembershipChoice,
     prior: Mapping[str, Any],
     device: torch.device,
 ) -> Membership:
+    kind = choice.kind
+    if choice != MembershipChoice(kind):
+        raise InputError("transitions and covariates_on are for sequences; set data.time")
     if schema.covariates is None:
         if Logit.name in prior:
             raise InputError("the prior of the coefficients needs covariates or a group")

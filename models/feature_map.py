@@ -6,7 +6,6 @@ exposures multiply the normalizer, they stand in the place of those indicators. 
 both go on past F with what the membership's normalizer takes and gives.
 """
 
-import copy
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import accumulate
@@ -81,12 +80,13 @@ class FeatureMap:
         self.n_features = sum(self._widths)
 
     @property
-    def without_covariates(self) -> "FeatureMap":
-        return self if self.logit is None else self._with_weights
+    def overall(self) -> "FeatureMap":
+        return self._with_weights if self.membership.keeps_shares else self
 
     @cached_property
     def _with_weights(self) -> "FeatureMap":
-        plain = copy.copy(self)
+        plain = FeatureMap.__new__(FeatureMap)  # with the same tables
+        vars(plain).update(vars(self))
         plain._lay_out(Weights(self.membership.n_components, device=self.device))
         return plain
 

@@ -16,6 +16,7 @@ from torch.distributions import Distribution, constraints
 from torch.distributions.constraints import Constraint
 
 from mixzoo.data.errors import InputError
+from mixzoo.data.sequences.steps import Sequences
 from mixzoo.data.table import Covariance, Table, code_type
 from mixzoo.models.batch import Batch
 from mixzoo.models.families.base import Family
@@ -145,7 +146,7 @@ class MixtureModel:
     def feature_map(self, tables: Iterable[Table] = ()) -> FeatureMap:
         return FeatureMap(self.membership, self.families, tables)
 
-    def encode(self, data: Batch | Table | Tensor) -> Batch:
+    def encode(self, data: Batch | Table | Tensor | Sequences) -> Batch:
         """A tensor [N, D] holds level codes and numbers, block by block, with NaN for missing.
 
         Its counts all have the typical exposure.
@@ -184,7 +185,7 @@ class MixtureModel:
     def space(self) -> Space:
         """The parameters, under the names of their sites."""
         shapes, supports = dict[str, tuple[int, ...]](), dict[str, Constraint]()
-        if self.logit:  # which keeps the shares beside its own
+        if self.membership.keeps_shares:
             shapes[SHARES], supports[SHARES] = (self.n_components,), constraints.simplex
         for part in self.parts:
             for name, prior in part.priors.items():
@@ -192,7 +193,7 @@ class MixtureModel:
                 shapes[part.prefix + name] = (*batch_shape, *prior.event_shape)
                 supports[part.prefix + name] = part.supports[name]
         shared = frozenset(part.prefix + name for part in self.parts for name in part.shared)
-        return Space(shapes, supports, self.device, shared)
+        return Space(shapes, supports, self.device, shared, self.membership.paired)
 
     @cached_property
     def n_parameters(self) -> int:
@@ -224,15 +225,13 @@ class MixtureModel:
 
     def with_shares(self, parameters: Parameters, shares: Tensor) -> Parameters:
         """The parameters with these shares [..., K]."""
-        if self.logit and "coefficients" in parameters:
-            own = self.logit.rescaled(**self.logit.own(parameters), shares=shares)
-        else:
-            own = self.membership.with_shares(shares)
+        own = self.membership.reshared(parameters, shares)
         return {**parameters, **self.membership.qualified(own)}
 
     def completed(self, parameters: Parameters) -> Parameters:
-        """From a fit that left the covariates out, the parameters where those have no effect."""
-        return self.with_shares(parameters, parameters[SHARES]) if self.logit else parameters
+        """From those of the ``overall`` model, the parameters of this one."""
+        lacks_some = not self.space.shapes.keys() <= parameters.keys()
+        return self.with_shares(parameters, parameters[SHARES]) if lacks_some else parameters
 
     @property
     def logit(self) -> Logit | None:
@@ -240,9 +239,9 @@ class MixtureModel:
         return self.membership if isinstance(self.membership, Logit) else None
 
     @property
-    def without_covariates(self) -> "MixtureModel":
+    def overall(self) -> "MixtureModel":
         """The same clusters, with weights that hold for all rows."""
-        if self.logit is None:
+        if not self.membership.keeps_shares:
             return self
         return MixtureModel(self.families, self.n_components, fast=self.fast)
 

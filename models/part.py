@@ -6,6 +6,7 @@ F features, P parameters in all, and W unconstrained numbers for one component o
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -42,6 +43,7 @@ class Part(ABC):
     prior_supports: dict[str, Constraint]  # where the prior does, which may be less
     prefix = ""  # of its Pyro sites
     shared: ClassVar[tuple[str, ...]] = ()  # the parameters that all components have in common
+    paired: ClassVar[Mapping[str, int]] = {}  # those with a second axis of components, and which
 
     @abstractmethod
     def batch_shape(self, n_components: int) -> tuple[int, ...]:

@@ -19,7 +19,7 @@ class Seeder:
     """Each component starts as a blend of one seed row and a random average of the pilot rows."""
 
     def __init__(self, feature_map: FeatureMap, rows: Table) -> None:
-        self.logit, plain = feature_map.logit, feature_map.without_covariates
+        self.membership, plain = feature_map.membership, feature_map.overall
         pilot = Batch(FeatureMap(plain.membership, plain.families, [rows]), rows)
         self.pilot = pilot = pilot.for_proposals
         self.size = len(rows)
@@ -60,9 +60,9 @@ class Seeder:
             starts_at = self._fit(
                 blends + self.pilot.responsibilities(starts_at).values.cpu().numpy()
             )
-        if self.logit is None:
+        if not self.membership.keeps_shares:
             return starts_at
-        return {**starts_at, **self.logit.with_shares(starts_at[SHARES])}
+        return {**starts_at, **self.membership.at_random(starts_at[SHARES], rng)}
 
     def _fit(self, blends: NDArray[np.float64]) -> Parameters:
         weights = torch.from_numpy(blends).to(self.pilot.feature_map.device)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -35,13 +35,15 @@ def limits(support: Constraint) -> tuple[float | Tensor, float | Tensor]:
 class Space:
     """The names, shapes and supports of parameters. The first axis of each is the component.
 
-    In those that all components have in common, the ``shared`` ones, its length is 1.
+    In those that all components have in common, the ``shared`` ones, its length is 1. The
+    ``paired`` ones have a second such axis, which is counted from the end.
     """
 
     shapes: Mapping[str, tuple[int, ...]]
     supports: Mapping[str, Constraint]
     device: torch.device
     shared: frozenset[str] = frozenset()
+    paired: Mapping[str, int] = field(default_factory=dict)
 
     @cached_property
     def sizes(self) -> list[int]:
@@ -64,15 +66,26 @@ class Space:
         return replace(self, shapes={name: self.shapes[name] for name in names})
 
     def reorder(self, parameters: Parameters, order: Tensor) -> dict[str, Tensor]:
-        """The parameters with their components in another order [K]."""
-        return {
-            name: own if name in self.shared else own.index_select(-len(self.shapes[name]), order)
-            for name, own in parameters.items()
-        }
+        """The parameters with their components in another order [K], or each in its own [M, K]."""
+        found = dict(parameters)
+        for name in parameters.keys() - self.shared:
+            rank = len(self.shapes[name])
+            for axis in [-rank, *[self.paired.get(name, 0)] * (name in self.paired)]:
+                if order.dim() == 1:
+                    found[name] = found[name].index_select(axis, order)
+                else:
+                    places = order.view(-1, *[1] * (rank + axis), order.shape[1], *[1] * ~axis)
+                    found[name] = found[name].take_along_dim(places, axis)
+        return found
 
     def take(self, parameters: Parameters, index: Any) -> dict[str, Tensor]:
-        """Some components, out of any number. ``index`` is for the first axes."""
-        return {n: own if n in self.shared else own[index] for n, own in parameters.items()}
+        """Some components of one start, out of any number."""
+        found = {n: own if n in self.shared else own[index] for n, own in parameters.items()}
+        for name in found.keys() & self.paired.keys():
+            found[name] = (
+                found[name].movedim(self.paired[name], 0)[index].movedim(0, self.paired[name])
+            )
+        return found
 
     def joined(self, one: Parameters, other: Parameters) -> dict[str, Tensor]:
         """The components of two starts. What they share is the first's."""

@@ -42,7 +42,7 @@ def inputs_in_words(plan: Plan) -> list[str]:
     for entry in plan.entries:
         read = f" ({counted(len(entry.levels), 'level') if entry.levels else 'an amount'})"
         names.setdefault(entry.role, []).append(repr(entry.name) + read * bool(entry.read_as))
-    return [
+    return [entry.why for entry in plan.entries if entry.role == "time"] + [
         f"{title}: {first_few(names[role], 30)}." for role, title in titles.items() if role in names
     ]
 

@@ -32,10 +32,10 @@ class Classification:
 
     def __init__(self, fit: Fit, design: Design, memory: int | None) -> None:
         self.design, self._memory, self.size = design, memory, fit.n_components
-        self._scorer, self._log_likelihood = Scorer(fit.without_covariates), 0.0
+        self._scorer, self._log_likelihood = Scorer(fit.overall), 0.0
         self.assigned = Patterns(self._assigned_rows(), memory)  # whose one item is the assignment
         self.weights = torch.from_numpy(fit.weights)
-        self._fit = replace(fit.without_covariates, log_likelihood=self._log_likelihood)
+        self._fit = replace(fit.overall, log_likelihood=self._log_likelihood)
         gap = abs(self._log_likelihood - fit.log_likelihood)
         self.are_training_rows = design.n_rows == fit.n_rows and gap < thresholds.SAME_ROWS
         self.size_against_training = design.n_rows / fit.n_rows

@@ -130,6 +130,10 @@ class Coefficients:
         table.insert(0, "group", np.repeat(np.array(levels)[n_rows > 0], size))
         return table.assign(n_rows=n_rows[n_rows > 0].repeat(size))
 
+    def mean_chances(self, values: Array, frequency: Array) -> pd.DataFrame:
+        """Each component's chance, averaged over these covariates [n, V]."""
+        return self._chances(self._sums(values, frequency)[None])
+
     def _sums(self, values: Array, frequency: Array) -> Array:
         """[K, 1 + K * C]: over these rows, each component's chance and its gradient."""
         rows = self.basis.standardised(values)

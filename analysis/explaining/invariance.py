@@ -56,7 +56,7 @@ def with_invariance(fit: Fit, settings: Settings) -> Fit:
     changed = {"init": None, "n_steps": None, "n_init": thresholds.GROUP_STARTS}
     settings = settings.model_copy(update=changed)
     shared = _shared_fit(fit, covariates, settings)
-    plain = Scorer(shared.without_covariates)
+    plain = Scorer(shared.overall)
     separate, gains, asked = 0.0, [], []
     for patterns, weights in _groups(shared, settings.memory):
         data = Dataset(plain.model.feature_map(patterns), patterns, max_components=len(weights))
@@ -89,7 +89,7 @@ def _shared_fit(fit: Fit, covariates: Covariates, settings: Settings) -> Fit:
     group = str(covariates.group)
     if fit.method == "em" and fit.converged and covariates.terms == ((group,),):
         return fit
-    place, scorer = covariates.place(group), Scorer(fit.without_covariates)
+    place, scorer = covariates.place(group), Scorer(fit.overall)
     tables = (
         t.with_inputs({COVARIATES: t.inputs[COVARIATES][:, [place]]}) for t in fit.training_data()
     )

@@ -59,7 +59,7 @@ class Information:
         statistics = feature_map.by_part(expected.statistics[0])
         self._statistics_of_z, forms = statistics[0], [model.membership, *feature_map.family_forms]
         self._of_z, *self._of_cells = (
-            _derivatives(part, form, mode, own, power)
+            derivatives(part, form, mode, own, power)
             for part, form, own in zip(model.parts, forms, statistics, strict=True)
         )
         # Where each family's numbers [D, W] stand among a component's.
@@ -181,11 +181,15 @@ class Information:
         """By the delta method."""
         k = torch.arange(len(covariance), device=covariance.device)[:, None, None, None]
         blocks = [covariance[k, at[..., None], k, at[:, None]] for at in self._places]
-        sds = {SHARES: of_shares.clamp(min=0).sqrt()}
+        sds = {SHARES: of_shares.clamp(min=0).sqrt(), **self._sds_of_families(blocks)}
+        return Spread(sds, self._of_membership(covariance), blocks)
+
+    def _sds_of_families(self, blocks: list[Tensor]) -> Parameters:
+        sds: dict[str, Tensor] = {}
         for family, own, block in zip(self.model.families, self._of_cells, blocks, strict=True):
             of_family = {name: _sd(slope, block) for name, slope in own.parameters.items()}
             sds |= family.qualified(family.tied(of_family, 0))
-        return Spread(sds, self._of_membership(covariance), blocks)
+        return sds
 
     def derived(
         self, function: Callable[[Parameters], Tensor], index: int, spread: Spread
@@ -215,7 +219,7 @@ def _sd(slope: Tensor, covariance: Tensor) -> Tensor:
     return variance.reshape(slope.shape[1:]).clamp(min=0).sqrt()
 
 
-def _derivatives(
+def derivatives(
     part: Part, form: KernelForm, mode: Parameters, statistics: Statistics, power: float
 ) -> _Derivatives:
     unconstrained = part.prior_unconstrained
@@ -252,7 +256,7 @@ def _has_no_curvature(fit: Tensor, own: Parameters, unconstrained: Unconstrained
 
 def _slopes(
     feature_map: FeatureMap,
-    derivatives: list[_Derivatives],
+    of_cells: list[_Derivatives],
     places: list[Tensor],
     width: int,
     k: int,
@@ -264,7 +268,7 @@ def _slopes(
 
     first = feature_map.membership.n_features
     naturals = [Natural(torch.eye(width, first, dtype=torch.float64, device=feature_map.device))]
-    for form, own, at in zip(feature_map.family_forms, derivatives, places, strict=True):
+    for form, own, at in zip(feature_map.family_forms, of_cells, places, strict=True):
         eta, log_normalizer = own.natural
         column = torch.from_numpy(form.column_of_features(len(at))).to(at.device)
         naturals.append(

@@ -32,7 +32,12 @@ from mixzoo.models.spaces import Parameters, stacked
 
 def is_routine(fit: Fit) -> bool:
     """Whether the normal approximation takes no more than a few seconds. Sampling has a limit."""
-    work = fit.training_data().n_patterns * max(n_places(fit), 100) ** 2
+    patterns = fit.training_data()
+    work = patterns.n_patterns * max(n_places(fit), 100) ** 2
+    if patterns.sequences is not None:  # two passes for each parameter
+        work = (
+            thresholds.WORK_PER_STEP * patterns.sequences.n_steps * fit.n_components * n_places(fit)
+        )
     return fit.intervals is not None or (
         n_places(fit) <= thresholds.ROUTINE_PARAMETERS and work <= thresholds.ROUTINE_INTERVAL_WORK
     )
@@ -118,7 +123,7 @@ def _from_draws_of(sampled: Fit, fit: Fit, scorer: Scorer, data: Dataset) -> Par
 
 def _share_outside(fit: Fit, intervals: Parameters) -> float:
     """The share of the estimates that an interval was stretched to hold."""
-    space = fit.model.without_covariates.space
+    space = fit.model.overall.space
     estimates, (_, lower, upper) = space.flatten(fit.parameters), space.flatten(intervals)
     varies = ~torch.isclose(lower, upper, rtol=1e-9, atol=0)
     on_an_end = varies & ((estimates == lower) | (estimates == upper))

@@ -22,6 +22,7 @@ from torch.distributions import Distribution, Gamma, constraints
 from mixzoo.analysis import thresholds
 from mixzoo.analysis.describing import profile
 from mixzoo.analysis.describing.profile import PROFILE
+from mixzoo.analysis.uncertainty.chain_information import ChainInformation
 from mixzoo.analysis.uncertainty.information import Information, Spread
 from mixzoo.analysis.uncertainty.wald import critical_value
 from mixzoo.data.errors import InputError
@@ -31,9 +32,10 @@ from mixzoo.inference.algorithms.ascent import Stopping, ascend
 from mixzoo.inference.algorithms.base import Step
 from mixzoo.inference.algorithms.cavi import CAVI
 from mixzoo.inference.assignment import Scorer
-from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.runtime import isolated
+from mixzoo.inference.execution.sequence_dataset import dataset_for
 from mixzoo.inference.result import Fit
+from mixzoo.models.markov.chain import INITIAL, TRANSITIONS
 from mixzoo.models.matrices import diagonal
 from mixzoo.models.membership.base import SHARES
 from mixzoo.models.spaces import Parameters, limits, stacked, unstacked
@@ -62,7 +64,7 @@ def information_of(
     """At the posterior's mode. For EM, the prior has the first power that the data agrees with."""
     scorer = Scorer(fit)
     model = scorer.model
-    data = Dataset(model.feature_map(patterns), patterns, max_components=fit.n_components)
+    data = dataset_for(model, patterns)
     with isolated(device=model.device):
         mean_field = MeanField(model, data.feature_map)
         for power in powers if fit.method == "em" else (1.0,):
@@ -71,14 +73,15 @@ def information_of(
             # For EM the prior only keeps the mode off the boundary, at under a nat a parameter.
             if fit.log_likelihood - float(at_mode) < fit.n_parameters + 1:
                 break
-        if model.logit:
+        if model.membership.keeps_shares:
             mode = {**mode, SHARES: statistics[0, :, 0] / statistics[0, :, 0].sum()}
-        return Information(model, data, mode, power)
+        return (ChainInformation if fit.schema.clock else Information)(model, data, mode, power)
 
 
 def normal_intervals(fit: Fit, information: Information) -> tuple[Parameters, bool]:
     """Each parameter's SD and ends [3, ...], and whether the prior agrees with the estimate."""
-    ends = {SHARES: limits(constraints.simplex)}
+    chances = [SHARES, *fit.parameters.keys() & {INITIAL, TRANSITIONS}]
+    ends = dict.fromkeys(sorted(chances, reverse=True), limits(constraints.simplex))
     priors: dict[str, Distribution] = {}
     for family in fit.model.families:
         priors |= {family.prefix + name: own for name, own in family.priors.items()}
@@ -145,7 +148,7 @@ class _PosteriorMode(CAVI):
             self.data.feature_map.coefficients(stacked(estimate))
         ).statistics
         start = self.mean_field.start(statistics / self.power, stacked(estimate))
-        by_size = thresholds.MODE_TOLERANCE_PER_PATTERN * self.data.patterns.n_patterns
+        by_size = thresholds.MODE_TOLERANCE_PER_PATTERN * self.data.n_patterns
         stopping = Stopping(
             max(thresholds.MODE_TOLERANCE, by_size), thresholds.MODE_STEPS, record=False
         )

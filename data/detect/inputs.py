@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -19,10 +19,13 @@ from mixzoo.data.design import (
     units_by_stratum,
 )
 from mixzoo.data.detect.families import MAX_SCALE_LEVELS, Choice, stated_levels
+from mixzoo.data.detect.plan import Entry
 from mixzoo.data.detect.roles import AMOUNT, holds_codes, holds_dates, words_of
 from mixzoo.data.detect.summary import ColumnSummary
 from mixzoo.data.encoding import read_values
 from mixzoo.data.errors import InputError, Note, counted, listing
+from mixzoo.data.options import DataOptions
+from mixzoo.data.sequences.timeline import Timeline
 from mixzoo.data.sheet import Frequency, Sheet, Sheets
 from mixzoo.data.spelling import NO_ANSWER, fits
 from mixzoo.data.table import Column
@@ -131,6 +134,20 @@ def notes_on_rows(sheets: Sheets, covariates: Covariates | None) -> list[Note]:
         way_out = "Merge it with a similar stratum, or check that data.psu is right."
         notes += [Note(what, repr(strata[own]), way_out) for own in n_units.index[n_units == 1]]
     return notes
+
+
+def notes_on_sequences(
+    timeline: Timeline, options: DataOptions, entries: Iterable[Entry]
+) -> list[Note]:
+    if options.group or options.outcomes or options.three_step_covariates:
+        raise InputError(
+            "sequences take no group, outcomes or three_step_covariates; name the group among "
+            "the covariates"
+        )
+    what = "Where a covariate is missing, the person's last value of it is used, or else the next"
+    way_out = "A person with no value is left out of the fit, but still assigned."
+    gaps = (own.name for own in entries if own.role == "covariate" and own.n_missing)
+    return [*timeline.notes, *(Note(what, repr(name), way_out) for name in gaps)]
 
 
 def _respelt(sheet: Sheet) -> Iterator[Note]:

@@ -14,6 +14,7 @@ from mixzoo.data.table import Column, Kind
 Role = Literal[
     "item",
     "id",
+    "time",
     "label",
     "frequency",
     "covariate",

@@ -33,7 +33,7 @@ class Requests:
         self.inputs |= dict.fromkeys(self.outcomes, "outcome")
         self.inputs |= {n: "covariate" for term in self.terms + self.three_step_terms for n in term}
         self.inputs |= {} if self.group is None else {self.group: "group"}
-        roles: tuple[Role, ...] = ("id", "label", "frequency", "weight", "strata", "psu")
+        roles: tuple[Role, ...] = ("id", "time", "label", "frequency", "weight", "strata", "psu")
         named = {role: getattr(options, role) for role in roles}
         self.reserved = {first.find(name): role for role, name in named.items() if name is not None}
         self.reserved |= self.inputs

@@ -78,6 +78,8 @@ def left_out_by_name(sheet: Sheet) -> dict[str, str]:
             reasons[name] = "unnamed"
         elif _DESIGN.fullmatch(words_of(name)):
             reasons[name] = DESIGN
+        elif sheet.declared(name).is_of_person:
+            reasons[name] = "not asked by wave"
     return reasons
 
 

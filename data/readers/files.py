@@ -137,7 +137,8 @@ def is_scored_table(path: Path) -> bool:
         header = file.readline(1 << 16)
     return (
         re.fullmatch(
-            rb'(("[^"]*")*[^,"]*,){1,4}cluster(,cluster_name)?(,probability_\d+)+\n', header
+            rb'(("[^"]*")*[^,"]*,){1,4}cluster(,cluster_name)?(,probability_\d+)+(,\"?expected_.*)?\n',
+            header,
         )
         is not None
     )

@@ -4,13 +4,11 @@ The ids come in the order of their first lines, and the items in the order of th
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 import scipy.sparse
 from numpy.typing import NDArray
 
@@ -21,6 +19,7 @@ from mixzoo.data.errors import InputError, Note, counted, listing
 from mixzoo.data.formulas import terms_of
 from mixzoo.data.options import DataOptions
 from mixzoo.data.readers.arrays import rows_per_sheet
+from mixzoo.data.readers.joined import joined, numbered_ids
 from mixzoo.data.readers.sparse import runs_of_rows
 from mixzoo.data.sheet import Declared, ListedItems, Sheet
 from mixzoo.data.spelling import fold, level_order
@@ -28,18 +27,6 @@ from mixzoo.data.spelling import fold, level_order
 MAX_WRITTEN_OUT = 1 << 30  # cells, of a log whose absent items can't stay unlisted
 RETURNS = "Counted as 0 where more was returned than bought"
 Codes = NDArray[np.int32]
-
-
-@dataclass(eq=False)
-class _Lines(Sheet):
-    """The lines of several sheets, each of which keeps its own address."""
-
-    sources: list[str] = field(default_factory=list)
-    ends: Sequence[int] = ()
-
-    def row_address(self, position: int) -> str:
-        source = self.sources[np.searchsorted(self.ends, position, side="right")]
-        return f"{source}, " * bool(source) + f"row {self.frame.index[position]}"
 
 
 class Log:
@@ -53,7 +40,7 @@ class Log:
         if options.id is None:
             raise InputError("data.long needs data.id, the column that says whose each line is")
         self.notes: list[Note] = []
-        self.lines = lines = self._joined(sheets, options)
+        self.lines = lines = joined(sheets, options, lambda own: self._kept_columns(own, options))
         self.id, self.item = lines.find(options.id), lines.find(options.long.item)
         self.value = None if options.long.value is None else lines.find(options.long.value)
         if len({self.id, self.item, self.value}) < 3:
@@ -63,27 +50,11 @@ class Log:
         self.ids = self._sheet_of_ids(options)
         self.row[self.column < 0] = -1
 
-    def _joined(self, sheets: Iterable[Sheet], options: DataOptions) -> _Lines:
-        frames, sources, first, kept = [], [], None, []
-        for sheet in sheets:
-            if first is None:
-                first, kept = sheet, _columns_in_use(sheet, options)
-            frames.append(sheet.frame[[*map(sheet.find, kept)]].set_axis(kept, axis=1))
-            sources.append(sheet.source)
-        if first is None:
-            raise InputError("the data has no rows")
+    def _kept_columns(self, first: Sheet, options: DataOptions) -> list[str]:
+        kept = _columns_in_use(first, options)
         if unused := [name for name in first.names if name not in kept]:
             self.notes.append(Note("Left out the log's other columns", listing(unused)))
-        return _Lines(
-            pd.concat(frames) if len(frames) > 1 else frames[0],
-            options,
-            first.source,
-            first.named,
-            first.declarations,
-            first.usual_decimal,
-            sources=sources,
-            ends=np.cumsum([len(own) for own in frames]).tolist(),
-        )
+        return kept
 
     def _cells(self, name: str) -> Cells:
         """Missing codes are for the values, and not for ids or items."""
@@ -91,19 +62,11 @@ class Log:
         return self.lines.without_codes(name).cells(name)
 
     def _rows(self) -> Codes:
-        cells = self._cells(self.id)
-        same = np.arange(len(cells.values))
-        if not cells.numeric:  # but for spaces; letter case can tell ids apart
-            same = pc.dictionary_encode(pa.chunked_array([cells.texts])).combine_chunks().indices
-        of_lines = cells.per_row(np.where(cells.is_missing, -1, same).astype(np.int32), -1)
-        known = of_lines >= 0
-        if not known.any():
+        rows = numbered_ids(self._cells(self.id))
+        if rows.max() < 0:
             raise InputError(f"no line has a value in {self.id!r}")
-        self._note_left_out(~known, self.id)
-        in_order = pd.unique(of_lines[known])
-        rank = np.full(len(cells.values) + 1, -1, np.int32)
-        rank[in_order] = np.arange(len(in_order))
-        return np.asarray(rank.take(of_lines))
+        self._note_left_out(rows < 0, self.id)
+        return rows
 
     def _items(self) -> tuple[list[str], Codes]:
         cells, labels = self._cells(self.item), self.lines.declared(self.item).labels

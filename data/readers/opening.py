@@ -55,6 +55,8 @@ class Opened:
             self._wrap(datasets.load_iris())
         elif self.options.dataset == "baskets":
             self._wrap(datasets.load_baskets())
+        elif self.options.dataset == "panel":
+            self._wrap(datasets.load_panel())
         elif self.options.dataset is not None:
             self._open(datasets.BUNDLED / f"{self.options.dataset}.csv")
         else:

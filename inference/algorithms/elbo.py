@@ -71,10 +71,10 @@ class ChunkedELBO(TraceEnum_ELBO):
             assert sites.coefficients.grad is not None
             loss += part.detach()
             scale = (batch.population or len(batch)) / size
-            if batch.gaps:
-                of_batch, of_gaps_too = self._with_gaps(batch)
+            if batch.is_summed_out:
+                of_batch, of_all = self._at_expected(batch)
                 statistics += scale * of_batch
-                entropy += scale * of_gaps_too
+                entropy += scale * of_all
                 continue
             statistics[:, :n_features] -= sites.coefficients.grad
             if batch.covariates is not None:
@@ -84,10 +84,10 @@ class ChunkedELBO(TraceEnum_ELBO):
         own = [torch.zeros_like(p) if p.grad is None else p.grad.nan_to_num() for p in leaves]
         return [loss, entropy, statistics, *own]
 
-    def _with_gaps(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The statistics, and the entropy of the assignments and the gaps together.
+    def _at_expected(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The statistics, and the entropy of all that is hidden: assignments, gaps and states.
 
-        The gradient fills a joint block's gaps at one draw of the parameters, which is noisy.
+        The gradient sums the latter two out at one draw of the parameters, which is noisy.
         """
         coefficients = self.mean_field.coefficients(self._current())
         value, statistics = batch.expectation(coefficients, batch.counts)

@@ -12,9 +12,10 @@ from torch import Tensor
 from mixzoo.guides.base import ConjugateGuide
 from mixzoo.guides.mean_field import MeanField
 from mixzoo.inference import thresholds
-from mixzoo.inference.algorithms.langevin import Langevin
+from mixzoo.inference.algorithms.langevin import ChainLangevin, Langevin
 from mixzoo.inference.algorithms.metropolis import Metropolis
 from mixzoo.inference.execution.dataset import Dataset
+from mixzoo.models.markov.logit import LogitMarkov
 from mixzoo.models.membership.logit import Logit
 from mixzoo.models.spaces import Parameters, stacked
 
@@ -32,7 +33,9 @@ class Gibbs:
     ) -> None:
         self.data, self.parts, feature_map = data, mean_field.model.parts, data.feature_map
         self.dtype = data.precision_for(n_chains * mean_field.model.n_components)
-        if feature_map.logit:  # its moves are accepted on small differences of large sums
+        if (
+            feature_map.membership.keeps_shares
+        ):  # a logit's moves are accepted on small differences of large sums
             self.dtype = torch.float64
         # Each worker draws for its own rows, and all draw the same parameters.
         self.row_generator = torch.Generator(feature_map.device)
@@ -40,12 +43,14 @@ class Gibbs:
         # The posterior given those is inside every prior's support, where EM's estimate may not be.
         near = mean_field.estimate(mean_field.settled(statistics, stacked(estimate)))
         self.first = {name: own.expand(n_chains, *own.shape[1:]) for name, own in near.items()}
-        self.conditionals: list[ConjugateGuide[Any] | Langevin | Metropolis] = []
+        self.conditionals: list[ConjugateGuide[Any] | Langevin | ChainLangevin | Metropolis] = []
         for guide, own in zip(mean_field.guides, feature_map.by_part(statistics), strict=True):
             if isinstance(guide, ConjugateGuide):
                 self.conditionals.append(guide)
             elif isinstance(guide.part, Logit):
                 self.conditionals.append(Langevin(guide.part, data))
+            elif isinstance(guide.form, LogitMarkov):
+                self.conditionals.append(ChainLangevin(guide.form))
             else:
                 self.conditionals.append(
                     Metropolis(guide.part, guide.form, own, guide.part.own(near))

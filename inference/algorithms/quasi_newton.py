@@ -38,7 +38,7 @@ class Leap:
         suits = (
             algorithm.has_inner_steps
             and size <= thresholds.MOST_LEAPING_PARAMETERS
-            and algorithm.data.patterns.n_patterns <= thresholds.MOST_LEAPING_PATTERNS
+            and algorithm.data.n_patterns <= thresholds.MOST_LEAPING_PATTERNS
             and model.logit is None
             and not model.rows_fitted_exactly
         )

@@ -29,7 +29,7 @@ class PyroSVI(CAVI):
         write_store(own, self.space)
         # The same draws at every step: the loss then moves only when the guide does.
         reseed(self.seed, self.space.device)
-        loss = self.svi.step(self.data, self.data.patterns.n_patterns)
+        loss = self.svi.step(self.data, self.data.n_patterns)
         # The loss is at a draw of the parameters. Their expectation gives the ELBO exactly.
         expected = self.data.log_base + self.data.feature_map.expected_log_joint(
             mean_field.coefficients(own), self.elbo.statistics

@@ -18,8 +18,6 @@ from mixzoo.models.feature_map import FeatureMap
 from mixzoo.models.kernel import row_bytes
 from mixzoo.models.part import Natural
 
-_FEWEST_SCORES = 32  # of one row; narrower products waste a CPU's vector units
-
 
 @dataclass(eq=False)
 class Dataset:
@@ -61,17 +59,26 @@ class Dataset:
         self._kept, self._all_kept = [], False
 
     @property
+    def n_patterns(self) -> int:
+        """The distinct rows, on which a step spends its time."""
+        return self.patterns.n_patterns
+
+    @property
+    def n_drawn(self) -> int:
+        """And those on which a sweep of the sampler does."""
+        return self.n_patterns
+
+    @property
     def n_cells(self) -> int:
-        return self.patterns.n_patterns * self.feature_map.row_width
+        return self.n_patterns * self.feature_map.row_width
 
     def __iter__(self) -> Iterator[Batch]:
         """This worker's share of each chunk."""
         if self._all_kept:
             yield from self._kept
             return
-        room, population = self.budget.for_keeping, self.patterns.n_patterns
-        shares = self._shares(self.chunk_size)
-        for index, new in enumerate(own for t in shares for own in self.batches(t, population)):
+        room = self.budget.for_keeping
+        for index, new in enumerate(self._new_batches()):
             kept = index < len(self._kept)
             batch = self._kept[index] if kept else new
             room -= batch.nbytes
@@ -79,6 +86,10 @@ class Dataset:
                 self._kept.append(batch)
             yield batch
         self._all_kept = room >= 0
+
+    def _new_batches(self) -> Iterator[Batch]:
+        for table in self._shares(self.chunk_size):
+            yield from self.batches(table, self.n_patterns)
 
     def e_step(
         self,
@@ -102,10 +113,7 @@ class Dataset:
     ) -> tuple[Tensor, Tensor]:
         (n_starts, size), totals, passed = coefficients.shape[:2], None, 0
         for batch in self:
-            of_gaps = sum(gaps.size for _, gaps in batch.gaps)
-            n_scores = self.budget.n_scores // (len(batch) + of_gaps)
-            if not of_gaps and coefficients.is_cpu:
-                n_scores = max(n_scores, _FEWEST_SCORES)
+            n_scores = batch.scores_at_a_time(self.budget.n_scores)
             own = None if counts is None else counts[:, None, passed : passed + len(batch)]
             value, sums = _e_step(batch, coefficients, own, n_scores // size + 1, generator)
             totals = (value, sums) if totals is None else (totals[0] + value, totals[1] + sums)
@@ -151,7 +159,7 @@ class Dataset:
 
     def as_batch(self, size: int) -> Batch:
         """Every worker's items or, past ``size`` patterns, a sample. Each counts as a real row."""
-        plain = self.feature_map.without_covariates
+        plain = self.feature_map.overall
         is_whole = [len(own) for own in self._kept] == [self.patterns.n_patterns]
         if self.patterns.n_patterns > size:
             rows = self.patterns.sample(size)

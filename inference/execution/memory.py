@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from mixzoo.data.patterns import MEMORY
+from mixzoo.models.kernel import row_bytes
 
 # By device, the most at a time: on a CPU the scores stay in cache, and on a GPU they fill the card.
 _ROWS = {"cpu": 1 << 16, "cuda": 1 << 22}
@@ -82,3 +83,9 @@ class Budget:
                     raise
             release()  # only now, for the error held on to the failed work's tensors
             self.n_bytes = max(_LEAST_BYTES, Budget.of(self.device, self.n_bytes // 2).n_bytes)
+
+
+def chunk_steps(row_width: int, n_components: int, budget: Budget) -> int:
+    """Of sequences. A chunk has many more steps than it would have rows, for its loop over time."""
+    of_step = row_bytes(row_width, budget.device) + _BYTES_PER_SCORE * n_components
+    return max(1, budget.n_bytes // (_WORKING_SHARE * of_step))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
+from mixzoo.data.errors import InputError
 from mixzoo.data.patterns import Patterns
 from mixzoo.data.table import Table
 from mixzoo.inference import thresholds
@@ -17,6 +18,10 @@ _POOL_CELLS, _MOST_IN_POOL = 1 << 23, 64
 
 def minibatch_size(settings: Settings, patterns: Patterns) -> int | None:
     """None where every step sees all the rows."""
+    if patterns.sequences is not None:
+        if isinstance(settings.batch_size, int):
+            raise InputError("sequences are fitted whole, so batch_size must be auto or full")
+        return None
     if isinstance(size := settings.batch_size, int):
         return size if size < patterns.n_rows else None
     large = patterns.n_patterns > thresholds.AUTO_BATCH_PAST
@@ -42,7 +47,7 @@ def rows_of_steps(
     Minibatches are independent draws, so the order of the files can't matter.
     """
     if size is None:
-        return lambda step: (data, data.patterns.n_patterns)
+        return lambda step: (data, data.n_patterns)
     per_pool = min(_MOST_IN_POOL, max(1, _POOL_CELLS // (size * data.feature_map.row_width)))
 
     @lru_cache(maxsize=1)  # one pass over data on disk serves many steps

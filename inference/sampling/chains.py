@@ -73,7 +73,7 @@ def n_chains_for(model: MixtureModel, data: Dataset) -> int:
 
 def sweep_work(model: MixtureModel, data: Dataset) -> int:
     """Of one chain, in cells times components."""
-    work = data.n_cells + thresholds.CELLS_PER_PATTERN * data.patterns.n_patterns
+    work = data.n_drawn * (data.feature_map.row_width + thresholds.CELLS_PER_PATTERN)
     work += thresholds.CELLS_PER_DRAWN_FEATURE * data.feature_map.n_features
     work += thresholds.CELLS_PER_METROPOLIS * sum(data.feature_map.n_tabulated.values())
     return work * model.n_components

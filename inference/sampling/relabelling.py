@@ -37,9 +37,7 @@ class Relabeller:
             self._orders({name: own[at : at + size] for name, own in draws.items()})
             for at in range(0, len(first), size)
         ]
-        orders = torch.cat(pieces).to(first.device)
-        each = torch.arange(len(first), device=first.device)[:, None]
-        return self.space.take(draws, (each, orders))
+        return self.space.reorder(draws, torch.cat(pieces).to(first.device))
 
     def _orders(self, draws: Parameters) -> Tensor:
         """[M, K]: the draw's component for each of the estimate's."""
@@ -48,7 +46,9 @@ class Relabeller:
         # Weights would sort the draws by size, and so make their intervals too narrow. A broken
         # stick needs them, for its spare components can look like anything.
         of_z = Natural(of_z.eta * self.feature_map.membership.leaves_empty)
-        coefficients = self.feature_map.assemble([of_z, *of_cells])
+        coefficients = self.feature_map.assemble([of_z, *of_cells])[
+            ..., : self.feature_map.n_features
+        ]
         fits = self.statistics @ coefficients.mT  # [M, estimate, draw]
         scores = np.where(self.allowed, fits.nan_to_num(0.0, 1e100, -1e100).cpu().numpy(), -np.inf)
         orders = np.tile(np.arange(len(self.allowed)), (len(scores), 1))

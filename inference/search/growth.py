@@ -5,7 +5,7 @@ get one, and the spare ones are easy to tell: merging them away loses little lik
 
 All of it is done on expected sufficient statistics, which add up when components merge, so it
 serves any family. It only proposes starts, and the algorithm that runs from them is the judge.
-So it can leave covariates out.
+So it can leave covariates and time out.
 """
 
 import math
@@ -96,7 +96,7 @@ class Grower:
     def __init__(self, model: MixtureModel, rows: GrowthRows, rng: np.random.Generator) -> None:
         (self.rows, self.dtype, population, self.spectrum), self.rng = rows, rng
         # A density on a few rows can be made as high as one likes, so that is no cluster.
-        exact, self.space = model.rows_fitted_exactly, model.space
+        exact, self.space = model.rows_fitted_exactly, model.overall.space
         spare = EMPTY if model.space.shared else thresholds.SPARE_GROWN_ROWS  # a tied one can't
         self._fewest_rows = exact + spare if exact else 0
         self.feature_map, self.n_rows = self.rows.feature_map, float(self.rows.counts.sum())
@@ -120,6 +120,7 @@ class Grower:
 
     def at(self, parameters: Parameters) -> Clusters:
         """The E-step."""
+        parameters = {name: parameters[name] for name in self.space.shapes}
         coefficients = self.feature_map.coefficients(parameters)
         filled = self.rows.filled(coefficients)
         responsibilities, log_evidence = self.feature_map.membership.responsibilities(

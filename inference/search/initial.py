@@ -9,6 +9,7 @@ from torch import Tensor
 
 from mixzoo.data.errors import InputError, suggestion
 from mixzoo.data.schema import Schema
+from mixzoo.models.markov.chain import INITIAL, TRANSITIONS
 from mixzoo.models.membership.base import SHARES
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.spaces import Parameters
@@ -40,7 +41,7 @@ def with_given(
 ) -> Parameters:
     """The starts with the given values in place of the random ones."""
     starts, membership = {name: value.clone() for name, value in starts.items()}, model.membership
-    of_z = list(model.without_covariates.membership.priors)
+    of_z = [*model.overall.membership.priors, *membership.priors.keys() & {INITIAL, TRANSITIONS}]
     of_columns: dict[str, dict[str, Tensor]] = {}  # views [S, K, ...] by parameter and column
     for family in model.families:
         for name, values in family.own(starts).items():

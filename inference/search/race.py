@@ -64,7 +64,7 @@ class Race:
     @property
     def margin(self) -> float:
         starts = self.starts
-        return same_optimum(starts.data.patterns, starts.model.n_parameters, self.winner.objective)
+        return same_optimum(starts.data, starts.model.n_parameters, self.winner.objective)
 
     @property
     def n_best(self) -> int:

@@ -72,7 +72,7 @@ class Starts:
             plan = Effort(*thresholds.AUTO_STARTS[-1][1])
         else:
             sample = data.for_search
-            work = sample.n_cells + thresholds.CELLS_PER_PATTERN * sample.patterns.n_patterns
+            work = sample.n_cells + thresholds.CELLS_PER_PATTERN * sample.n_patterns
             work += thresholds.CELLS_PER_TABULATED * sum(sample.feature_map.n_tabulated.values())
             work *= model.n_components
             plan = next(Effort(*own) for most, own in thresholds.AUTO_STARTS if work < most)
@@ -118,7 +118,7 @@ class Starts:
     def _head_start_rows(self) -> Dataset | None:
         data, size = self.data.for_search, self.model.n_components
         n_rows = max(thresholds.HEAD_START_ROWS, thresholds.HEAD_START_ROWS_PER_COMPONENT * size)
-        is_large = data.patterns.n_patterns >= thresholds.HEAD_START_TIMES * n_rows
+        is_large = data.n_patterns >= thresholds.HEAD_START_TIMES * n_rows
         suits = size > 1 and not self._are_rare and not self.model.logit
         return data.sample(n_rows) if is_large and suits else None
 
@@ -176,6 +176,8 @@ class Starts:
 
     def has_spare(self, parameters: Parameters) -> bool:
         """Whether some component adds no more to the likelihood than overfitting could."""
+        if self.model.membership.paired:  # rows alone don't show what a chain's states are worth
+            return False
         grower = self._grower()
         least = float(grower.removals(grower.at(parameters)).loss.min())
         return self.data.workers.first(least < lucky_gain(self.model, self.data.patterns.n_rows))

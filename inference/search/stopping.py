@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from mixzoo.data.patterns import Patterns
 from mixzoo.inference import thresholds
 from mixzoo.inference.algorithms.ascent import Stopping
 from mixzoo.inference.execution.dataset import Dataset
@@ -13,7 +12,7 @@ def stopping_for(settings: Settings, data: Dataset, polish: bool = False) -> Sto
     """The rule for a search among starts or, with ``polish``, for the last climb of its winner."""
     if settings.n_steps is not None:
         return Stopping(None, settings.n_steps, settings.accelerate)
-    n_rows, n_patterns = data.patterns.n_rows, data.patterns.n_patterns
+    n_rows, n_patterns = data.patterns.n_rows, data.n_patterns
     many = n_patterns > thresholds.MANY_PATTERNS
     each = thresholds.TOLERANCE_PER_PATTERN_IF_MANY if many else thresholds.TOLERANCE_PER_PATTERN
     tolerance = max(each * n_patterns, thresholds.TOLERANCE_PER_ROW * n_rows)
@@ -42,14 +41,14 @@ def for_screening(settings: Settings, data: Dataset) -> Stopping:
     return replace(rule, tolerance=thresholds.SCREENING_SLACK * rule.tolerance, record_moves=True)
 
 
-def same_optimum(patterns: Patterns, n_parameters: int, best: float) -> float:
+def same_optimum(data: Dataset, n_parameters: int, best: float) -> float:
     """Objectives this close to the best count as the same optimum."""
     is_wide = n_parameters > thresholds.MANY_PARAMETERS
     overfitted = thresholds.SAME_PER_PARAMETER * n_parameters * is_wide
-    if patterns.n_patterns > thresholds.MANY_PATTERNS:
+    if data.n_patterns > thresholds.MANY_PATTERNS:
         return max(thresholds.SAME_SHARE_IF_MANY * abs(best), overfitted)
     by_size = (
-        thresholds.SAME_PER_PATTERN * patterns.n_patterns,
-        thresholds.SAME_PER_ROW * patterns.n_rows,
+        thresholds.SAME_PER_PATTERN * data.n_patterns,
+        thresholds.SAME_PER_ROW * data.patterns.n_rows,
     )
     return max(thresholds.SAME_OPTIMUM, overfitted, *by_size)

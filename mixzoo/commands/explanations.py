@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from mixzoo.analysis.dynamics.tables import Dynamics, with_dynamics
 from mixzoo.analysis.explaining.invariance import with_invariance
 from mixzoo.analysis.explaining.one_step import coefficients_of, with_covariance
 from mixzoo.analysis.explaining.relations import Relations, relate_fit
@@ -39,6 +40,11 @@ def explained(
     with _or_noted("The groups' own models", skipped):
         first, *others = sweep.chosen
         sweep = sweep.with_chosen([with_invariance(first, config.inference), *others])
+    if sweep.chosen[0].schema.clock is not None:
+        first, *others = sweep.chosen
+        sweep = sweep.with_chosen(
+            [with_dynamics(first, config.inference), *map(with_dynamics, others)]
+        )
     with _or_noted("The three-step estimates", skipped):
         if related:
             correction, memory = config.output.correction, config.inference.memory
@@ -58,6 +64,9 @@ def write_explanations(folder: Path, sweep: Sweep, relations: Relations | None) 
             if "group_weights" in f.tables
         },
     }
+    for method, fit in fits.items() if first.schema.clock else ():
+        for name, table in vars(Dynamics.of(fit)).items():
+            by_method.setdefault(name, {}).update({} if table is None else {method: table})
     tables = {name: first.tables.get(name) for name in ("invariance", "item_differences")}
     if relations is not None:
         by_method["coefficients"][_THREE_STEP] = relations.coefficients

@@ -126,9 +126,15 @@ def _with_intervals(
 def _settings(config: Config, fit: Fit) -> dict[str, Any]:
     """The arguments of the estimator that stands for a config."""
     data = config.data.model_dump(mode="json", exclude_defaults=True)
+    of_data, of_model = [*saved.OWN_DATA_KEYS], {"family", "covariance", "membership"}
+    if fit.schema.clock is not None:
+        of_data, of_model = (
+            [*of_data, *saved.OF_SEQUENCES],
+            {*of_model, "transitions", "covariates_on"},
+        )
     return {
-        **{key: data.pop(key) for key in saved.OWN_DATA_KEYS if key in data},
-        **config.model.model_dump(include={"family", "covariance", "membership"}),
+        **{key: data.pop(key) for key in of_data if key in data},
+        **config.model.model_dump(include=of_model),
         **config.inference.model_dump(include=set(Settings.model_fields) - {"seed"}),
         "n_components": fit.n_components,
         "method": fit.method,
@@ -152,6 +158,8 @@ def _summary(run: Run) -> dict[str, Any]:
             del entry["elbo"]
         elif (concentration := fit.posterior.get("weights.concentration")) is not None:
             entry["weight_concentration"] = concentration.tolist()
+        for name in ("initial", "transitions") if fit.schema.clock else ():
+            entry |= {name: fit.parameters[name].tolist()} if name in fit.parameters else {}
         if fit.mixing is not None:
             entry |= {"r_hat": fit.r_hat, "ess": fit.ess}
         if fit.intervals is not None:

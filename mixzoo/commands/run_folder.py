@@ -43,6 +43,20 @@ _EXPLANATIONS = {
     "wald_tests.csv": ("covariates", "group", "three_step_covariates", "outcomes"),
     "outcomes.csv": ("outcomes",),
     **dict.fromkeys(("group_weights.csv", "invariance.csv", "item_differences.csv"), ("group",)),
+    **dict.fromkeys(
+        (
+            f"{name}.csv"
+            for name in (
+                "initial",
+                "transitions",
+                "stays",
+                "wave_shares",
+                "flows",
+                "transition_test",
+            )
+        ),
+        ("time", "waves"),
+    ),
 }
 _FOR_A_PAPER = ("results.xlsx", "methods.txt")  # which come with the report
 _FIGURE = r"figures/\w+\.(png|gif)"
@@ -163,6 +177,10 @@ def identity(config: Config, schema: Schema, patterns: Patterns) -> dict[str, st
         for array in (*part.arrays, part.frequency):
             for own in stored_arrays(array):
                 digest.update(own.data)
+    if patterns.sequences is not None:
+        digest.update(repr(schema.clock).encode())
+        for array in patterns.sequences.arrays:
+            digest.update(array.tobytes())
     free = {"progress", "checkpoint_seconds", "device"}
     settings = config.model_dump(
         mode="json", exclude={"data": True, "output": True, "inference": free}

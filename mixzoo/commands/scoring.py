@@ -19,6 +19,7 @@ from mixzoo.data.source import Source
 from mixzoo.data.spelling import spell
 from mixzoo.data.table import Table
 from mixzoo.inference.assignment import Assigned, Scorer
+from mixzoo.inference.decoding import assigner
 from mixzoo.inference.result import Fit
 from mixzoo.report.csv_files import Lines, append_lines, csv_lines
 
@@ -97,7 +98,7 @@ def write_assignments(folder: Path, source: Source, sweep: Sweep) -> Tallies:
     """
     label, chosen = source.options.label, sweep.chosen
     fits = list(dict.fromkeys([*chosen, *(sweep.fits if label else ())]))
-    scorers = list(map(Scorer, fits))
+    assigners = [assigner(Scorer(fit), source, fit.schema) for fit in fits]
     confusions = {(fit.method, fit.n_components): Confusion(fit) for fit in fits if label}
     comparisons = []
     if len(chosen) > 1:
@@ -105,7 +106,7 @@ def write_assignments(folder: Path, source: Source, sweep: Sweep) -> Tallies:
         comparisons = [Comparison(chosen[0], other, sample, most_rows=15) for other in chosen[1:]]
 
     def scored(sheet: Sheet, table: Table) -> _Scored:
-        keys, assigned = row_keys(source, sheet), [scorer.assigned(table) for scorer in scorers]
+        keys, assigned = row_keys(source, sheet), [assign(table) for assign in assigners]
         named = {f"{fit.method}_": own for fit, own in zip(chosen, assigned, strict=False)}
         groups = None if label is None else label_groups(sheet, label, source.options.day_first)
         lines = csv_lines(assignment_columns(keys, named, chosen[0]))

@@ -95,7 +95,8 @@ def train(
 
         result = _named(result, config)
         if path is None:
-            write_assignments(folder, source, result)
+            if source.team is workers:  # else the first has read all the rows itself
+                write_assignments(folder, source, result)
             return
         staged = drafting.enter_context(StagedFolder(folder))
         tallies = write_assignments(staged.draft, source, result)

@@ -22,7 +22,7 @@ def first_knots(pairs: NDArray[Any]) -> NDArray[Any]:
 
 def all_knots(firsts: NDArray[Any]) -> NDArray[Any]:
     """[n] to [n * knots]"""
-    return (firsts[:, None] + 1j * np.arange(N_KNOTS)).ravel()
+    return np.ravel(firsts[:, None] + 1j * np.arange(N_KNOTS))
 
 
 def exposure_at(knots: NDArray[np.float64]) -> NDArray[np.float64]:

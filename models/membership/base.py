@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 from torch.distributions import Distribution
@@ -31,6 +32,7 @@ class Membership(Part, KernelForm):
     n_components: int
     given: Any  # the prior as the user gave it
     leaves_empty: ClassVar[bool] = False  # whether K is only the most components that are used
+    keeps_shares: ClassVar[bool] = False  # beside its parameters, from which they don't follow
 
     @abstractmethod
     def like(self, n_components: int, device: torch.device) -> Self:
@@ -47,6 +49,14 @@ class Membership(Part, KernelForm):
     @abstractmethod
     def with_shares(self, shares: Tensor) -> Parameters:
         """The parameters that give these shares [..., K]."""
+
+    def reshared(self, parameters: Parameters, shares: Tensor) -> Parameters:
+        """The same, but as like those among these ``parameters`` as can be."""
+        return self.with_shares(shares)
+
+    def at_random(self, shares: Tensor, rng: np.random.Generator) -> Parameters:
+        """The same for starts [S, K], with anything else left to chance."""
+        return self.with_shares(shares)
 
     @property
     def n_parameters(self) -> int:

@@ -40,6 +40,7 @@ class Logit(Membership):
     """
 
     name, kind = "coefficients", "logit"
+    keeps_shares = True
 
     def __init__(
         self, n_components: int, prior: Any, device: torch.device | str, basis: Basis
@@ -98,6 +99,11 @@ class Logit(Membership):
         """Where the covariates have no effect."""
         no_effect = shares.new_zeros(*shares.shape, self.n_features)
         return self.rescaled(no_effect, torch.ones_like(shares), shares)
+
+    def reshared(self, parameters: Parameters, shares: Tensor) -> Parameters:
+        if "coefficients" not in parameters:
+            return self.with_shares(shares)
+        return self.rescaled(**self.own(parameters), shares=shares)
 
     def rescaled(self, coefficients: Tensor, weights: Tensor, shares: Tensor) -> Parameters:
         """With the same effects, and ``shares`` [..., K] in place of the ``weights``."""

@@ -1,0 +1,1 @@
+"""What a hidden Markov model says of change over time."""

@@ -1,0 +1,1 @@
+"""Rows that follow one another in time: their clock, their order, and their steps."""

@@ -1,0 +1,56 @@
+"""What one step of a sequence is, in the user's own times."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mixzoo.data.errors import counted
+from mixzoo.data.spelling import spell
+
+Unit = Literal["number", "label", "second", "day", "month"]
+_CALENDAR = {"second": "s", "day": "D", "month": "M"}
+
+
+@dataclass(frozen=True)
+class Clock:
+    """A time is a number of units: since 1970 for dates, and its place for a label."""
+
+    name: str
+    unit: Unit = "number"
+    labels: tuple[str, ...] = ()
+    around: tuple[str, ...] = ()  # the text before and after a number, as in "wave 3"
+    step: float = 1.0
+    first_wave: float | None = None  # where all sequences begin, unless each has its own start
+    n_waves: int = 1  # the steps of the longest sequence
+
+    def spelt(self, times: NDArray[np.float64]) -> NDArray[Any]:
+        """As the user would write them."""
+        if self.unit in _CALENDAR:
+            instants = times.round().astype(np.int64).astype(f"M8[{_CALENDAR[self.unit]}]")
+            return instants.astype("M8[s]")
+        if self.unit == "label":
+            last = len(self.labels) - 1
+            return np.array(
+                [self.labels[min(n, last)] + f" +{n - last}" * (n > last) for n in map(int, times)]
+            )
+        times = times.round(9)
+        if self.around:
+            return np.array([spell(own).join(self.around) for own in times])
+        return times if (times % 1).any() else times.astype(np.int64)
+
+    def waves(self, count: int) -> list[str]:
+        """The first steps by their times or, if sequences start apart, by their numbers."""
+        if self.first_wave is None:
+            return [str(number + 1) for number in range(count)]
+        times = self.spelt(self.first_wave + self.step * np.arange(count))
+        if self.unit in _CALENDAR:
+            times = times.astype(f"M8[{_CALENDAR[self.unit]}]")
+        return list(map(str, times))
+
+    @property
+    def step_in_words(self) -> str:
+        if self.unit in _CALENDAR:
+            return counted(self.step, self.unit)
+        return "one wave" if self.unit == "label" else f"{self.step:g} in {self.name!r}"

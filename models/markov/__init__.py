@@ -1,0 +1,1 @@
+"""Membership that changes over time: hidden Markov and latent transition models."""
