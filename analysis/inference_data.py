@@ -72,7 +72,7 @@ def _axes_of(name: str, rank: int) -> list[str]:
     """Of a chain's parameter. Coefficients are on the standard scale."""
     if name.endswith("coefficients"):
         return ["origin", "component", f"{name}_of"][-rank:]
-    return ["origin", "wave"][: rank - 1] + ["component"]
+    return [*["origin", "wave"][: rank - 1], "component"]
 
 
 def _of_sequences(fit: Fit, draws: Parameters, sequences: Sequences) -> NDArray[np.float64]:

@@ -6,7 +6,7 @@ that set out from the clusters of the best shape so far.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import NamedTuple
@@ -27,6 +27,7 @@ from mixzoo.inference.algorithms.ascent import Stopping, ascend
 from mixzoo.inference.algorithms.em import EM
 from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.runtime import CPU, Stream, random_stream
+from mixzoo.inference.result import Fit
 from mixzoo.inference.search.growth import Clusters, Grower, GrowthRows
 from mixzoo.inference.search.ranking import are_lone
 from mixzoo.inference.search.spectral import Spectrum
@@ -104,6 +105,25 @@ class ShapeSearch:
                 self.trials[shape] = again if again.bic < trial.bic else trial
         least = min(trial.bic for trial in self.trials.values()) + thresholds.SHAPE_TIE
         self._leader = next(shape for shape, trial in self.trials.items() if trial.bic <= least)
+        return self._leader
+
+    def best_in_time(self, fitted: Callable[[Shape, list[int]], Fit]) -> Shape:
+        """For sequences, the closest shapes are judged again by their hidden Markov models.
+
+        ``fitted`` gives a shape's best among some K. Time can show a state that rows alone hide.
+        """
+        ranked = sorted(self.trials.items(), key=lambda pair: pair[1].bic)
+        worst = ranked[0][1].bic + thresholds.SHAPE_SECOND_CHANCE * self.margin
+        self.trials, self.n_sampled = {}, self.n_rows
+        for shape, trial in ranked[: thresholds.SHAPES_IN_TIME]:
+            if trial.bic < worst:
+                fit = fitted(
+                    shape, [trial.n_components, min(trial.n_components + 1, self.sizes[1])]
+                )
+                whole, bic = self.criterion(fit.log_likelihood, fit.n_parameters)
+                figures = fit.n_components, whole, fit.n_parameters, bic
+                self.trials[shape] = Trial(*figures, trial.responsibilities, 0)
+        self._leader = min(self.trials, key=lambda shape: self.trials[shape].bic)
         return self._leader
 
     def table(self) -> pd.DataFrame:

@@ -36,6 +36,7 @@ GROUP_STARTS, GROUP_M_STEPS = (
 
 # Sequences
 MOST_TABLED_WAVES, MOST_TESTED_WAVES = 1000, 20  # for shares by wave; and for the test, unasked
+DRAWN_SEQUENCES, DRAWN_STEPS = 300, 1_000_000  # in a figure
 PLAIN_STARTS = 8  # of the mixtures that are compared with them
 
 # Checks of fit
@@ -64,6 +65,7 @@ SHAPE_MARGIN, SHAPE_MARGIN_PER_ROW = 10.0, 0.01  # of BIC, past which a shape is
 SHAPE_HOPE = 2.0  # times the gain of its last round of growth, that a shape may yet gain
 SHAPE_SECOND_CHANCE = 3.0  # margins, within which a shape is tried again from the leader's clusters
 LEAST_VARIANCE_OF_COUNTS = 0.5  # at which a density adds up to 1.0001 over the whole numbers
+SHAPES_IN_TIME, STARTS_IN_TIME = 4, 3  # for sequences, the best shapes are fitted with their times
 SHAPE_TIE = 0.5  # of BIC, by which a later shape must be better
 
 # Describing a cluster against the rest

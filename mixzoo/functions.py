@@ -93,8 +93,9 @@ def select(
 ) -> Selection:
     """Fit each number of components, and choose one.
 
-    ``settings`` are those of :class:`Mixture` or, with a ``time``, of :class:`HiddenMarkov`; and
-    ``criterion``, ``folds``, ``bootstrap`` and ``n_starts`` from the ``selection`` section of a config.
+    ``settings`` are those of :class:`Mixture` or, with a ``time``, of :class:`HiddenMarkov`.
+    They also take ``criterion``, ``folds``, ``bootstrap`` and ``n_starts``, from the
+    ``selection`` section of a config.
     """
     own = {key: settings.pop(key) for key in SelectionOptions.model_fields if key in settings}
     options = validated(SelectionOptions, own)

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import pandas as pd
 
 from mixzoo.analysis.fitter import Fitter
-from mixzoo.analysis.shapes import ShapeSearch
+from mixzoo.analysis.shapes import Shape, ShapeSearch
+from mixzoo.analysis.thresholds import STARTS_IN_TIME
 from mixzoo.config import ModelOptions
 from mixzoo.data.detect.families import KINDS
 from mixzoo.data.detect.plan import Plan
@@ -18,6 +20,7 @@ from mixzoo.data.table import Covariance
 from mixzoo.inference import fitting
 from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.execution.workers import ALONE, Workers
+from mixzoo.inference.result import Fit
 from mixzoo.inference.settings import MAX_COMPONENTS, Settings
 from mixzoo.models.catalogue import FAMILIES, Catalogue, MembershipChoice, with_covariance
 from mixzoo.own_families import kinds_of
@@ -84,10 +87,24 @@ def with_best_shape(
     search = ShapeSearch(
         schema, patterns, (least, most), planned.covariance, planned.catalogue, settings.seed
     )
-    (families, covariance), table = workers.first((search.best(changes), search.table()))
-    if len(table) < 2:
+    shape = search.best(changes)
+    if workers.first(len(search.trials) < 2):
         return planned
+    if schema.clock is not None:
+        shape = search.best_in_time(partial(_in_time, planned, source, settings))
+    (families, covariance), table = workers.first((shape, search.table()))
     return with_shape(planned, source, settings, families, covariance, {"shapes": table})
+
+
+def _in_time(
+    planned: Prepared, source: Source, settings: Settings, shape: Shape, sizes: list[int]
+) -> Fit:
+    """A brief fit by EM, at the best of these K."""
+    planned = replace(planned, options=planned.options.model_copy(update={"n_components": sizes}))
+    brief = settings.model_copy(update={"n_init": STARTS_IN_TIME})
+    fitter = with_shape(planned, source, settings, *shape, {}).fitter(brief, Monitor())
+    statistics = fitter.statistics("em")
+    return fitter.fit("em", min(sizes, key=lambda size: statistics[size][fitter.criterion()]))
 
 
 def with_shape(

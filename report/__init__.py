@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from mixzoo.report.figures.answers import plot_answers
     from mixzoo.report.figures.convergence import plot_convergence, plot_gradient_norms
     from mixzoo.report.figures.diagnostics import plot_comparison, plot_predictive, plot_selection
+    from mixzoo.report.figures.dynamics import plot_flows, plot_series, plot_transitions
     from mixzoo.report.figures.effects import plot_membership, plot_odds_ratios, plot_outcomes
     from mixzoo.report.figures.images import (
         plot_mean_images,
@@ -23,6 +24,7 @@ __all__ = [
     "plot_answers",
     "plot_comparison",
     "plot_convergence",
+    "plot_flows",
     "plot_gradient_norms",
     "plot_histogram",
     "plot_mean_images",
@@ -34,7 +36,9 @@ __all__ = [
     "plot_sample_images",
     "plot_scatter",
     "plot_selection",
+    "plot_series",
     "plot_shares",
+    "plot_transitions",
     "plot_typical_images",
 ]
 
@@ -46,6 +50,7 @@ def __getattr__(name: str) -> Any:
         "answers",
         "convergence",
         "diagnostics",
+        "dynamics",
         "effects",
         "images",
         "profiles",

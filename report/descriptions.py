@@ -9,7 +9,6 @@ from mixzoo.analysis.agreement import Confusion
 from mixzoo.analysis.describing.contrasts import RANGE, leading_contrasts
 from mixzoo.analysis.describing.label import label_contrasts
 from mixzoo.analysis.naming import named
-from mixzoo.data.schema import Schema
 from mixzoo.data.titles import followed_by
 from mixzoo.inference.result import Fit
 from mixzoo.models.membership.base import SHARES
@@ -17,10 +16,6 @@ from mixzoo.report.reading import cut
 
 N_FINDINGS = 5
 _OF_SPREAD = {"varied": "more varied", "uniform": "less varied"}
-
-
-def title_of(schema: Schema, name: str) -> str:
-    return "column " * (not schema.named) + schema.titles[name].text
 
 
 def describe(fit: Fit, n_each: int = N_FINDINGS) -> pd.DataFrame:
@@ -62,7 +57,7 @@ def doubt_of_sizes(fit: Fit) -> str:
 
 
 def _of_column(fit: Fit, row: Any) -> str:
-    column, title = fit.column(row.column), title_of(fit.schema, row.column)
+    column, title = fit.column(row.column), fit.schema.title_of(row.column)
     if column.multi_select and not fit.schema.titles[row.column].stem:
         title, finding = column.origin, _of_answers(row, "choose", [str(column.tick)])
     elif column.levels:

@@ -40,7 +40,7 @@ def effect_tables(run: Results) -> list[Titled]:
         table = _outcomes(relations.outcomes, relations.tests, names)
         found.append(Titled("outcomes", f"Outcomes by cluster, {how}", table))
     if (weights := fit.tables.get("group_weights")) is not None:
-        table = _by_cluster(weights, weights["group"], "group", _percent, names)
+        table = by_cluster(weights, weights["group"], "group", percent, names)
         found.append(Titled("groups", "The clusters' shares of each group", table))
     return [own for own in found if len(own.table)]
 
@@ -53,7 +53,7 @@ def p_in_words(p: float) -> str:
     return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
     return shown(share, ".1%")
 
 
@@ -79,7 +79,7 @@ def outcome_lines(outcomes: pd.DataFrame) -> list[str]:
     return [name + (", mean" if pd.isna(level) else f"={level}") for name, level in pairs]
 
 
-def _by_cluster(
+def by_cluster(
     table: pd.DataFrame,
     lines: Iterable[str],
     name: str,
@@ -106,7 +106,7 @@ def _odds_ratios(effects: Effects, names: list[str]) -> pd.DataFrame:
     table = odds_ratios(effects.coefficients)
     if table.empty:
         return table
-    wide = _by_cluster(table, table["line"], "term", estimate, names)
+    wide = by_cluster(table, table["line"], "term", estimate, names)
     variables = table["variable"][table["component"] == 1].tolist()
     return beside(wide, {"Wald p": _overall(effects.tests, variables)})
 
@@ -115,8 +115,8 @@ def _outcomes(outcomes: pd.DataFrame, tests: pd.DataFrame, names: list[str]) -> 
     parts = []
     for name, own in outcomes.groupby("outcome", sort=False):
         has_levels = own["level"].notna().all()
-        spell = _percent if has_levels else estimate
-        wide = _by_cluster(own, outcome_lines(own), "outcome", spell, names)
+        spell = percent if has_levels else estimate
+        wide = by_cluster(own, outcome_lines(own), "outcome", spell, names)
         n_rows = [f"{own['n_rows'].iloc[0]:,}", *[""] * (len(wide) - 1)]
         p_values = _overall(tests[tests["role"] == "outcome"], [str(name)] * len(wide))
         parts.append(beside(wide, {"rows": n_rows, "Wald p": p_values}))

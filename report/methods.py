@@ -11,6 +11,8 @@ from mixzoo.analysis.checks import missingness
 from mixzoo.data.errors import counted
 from mixzoo.data.table import CONTINUOUS, Column
 from mixzoo.inference.result import Fit
+from mixzoo.models.markov.chain import Chain
+from mixzoo.models.markov.logit import OF_INITIAL, OF_TRANSITIONS, LogitMarkov
 from mixzoo.report.run import Results, Run
 from mixzoo.report.tables import TITLES
 
@@ -63,6 +65,8 @@ def _model(fit: Fit) -> Iterator[str]:
         kind = "latent class"
     elif all(column.kind in CONTINUOUS for column in columns):
         kind = "latent profile"
+    if fit.schema.clock is not None:
+        kind = "latent transition" if kind == "latent class" else "hidden Markov"
     families = Counter(map(_family, columns))
     each = _joined([f"{n:,} " * (len(families) > 1) + name for name, n in families.items()])
     yield f"We fitted a {kind} model to {counted(len(columns), 'indicator')} ({each})."
@@ -74,14 +78,29 @@ def _model(fit: Fit) -> Iterator[str]:
     if len(columns) > 1 and alone:
         which = "The other indicators" if len(alone) < len(fit.model.families) else "Indicators"
         yield f"{which} were assumed to be independent given the cluster."
+    chain, predicted = fit.model.membership, "Membership was"
+    if isinstance(chain, Chain):
+        how = "differed between waves" if chain.n_kinds > 1 else "were the same at all times"
+        yield f"Clusters followed a first-order Markov chain, whose transitions {how}."
+    if isinstance(chain, LogitMarkov):
+        parts = {OF_INITIAL: "the initial cluster", OF_TRANSITIONS: "the transitions"}
+        used = [text for name, text in parts.items() if chain.bases[name].width > 1]
+        predicted = f"The odds of {_joined(used or ['the clusters'])} were"
     if (covariates := fit.schema.covariates) is not None:
         terms = _joined(list(dict.fromkeys(own.term for own in covariates.regressors)))
-        yield f"Membership was predicted from {terms} by a multinomial logit in the same model."
+        yield f"{predicted} predicted from {terms} by a multinomial logit in the same model."
 
 
 def _rows(results: Results) -> Iterator[str]:
     fit = results.fit
     yield f"The analysis included {counted(fit.n_rows, 'observation')}."
+    if fit.schema.clock is not None:
+        sequences = fit.patterns and fit.patterns.sequences
+        yield from (
+            [f"They formed {counted(sequences.frequency.sum(), 'sequence')}."] if sequences else []
+        )
+        yield "Skipped times were kept as steps without an observation."
+        return
     needed = {"a covariate": fit.model.logit, "a positive weight": fit.design_df is not None}
     lacked = " or ".join(what for what, is_needed in needed.items() if is_needed)
     # With frequencies, the file's rows are not the observations.

@@ -14,8 +14,8 @@ from mixzoo.analysis.agreement import Comparison
 from mixzoo.analysis.criteria import information_criteria, separation
 from mixzoo.data.errors import merged
 from mixzoo.inference.result import Fit
-from mixzoo.report import effect_tables, reading, tables
-from mixzoo.report.descriptions import describe, size_in_words, title_of
+from mixzoo.report import dynamics_tables, effect_tables, reading, tables
+from mixzoo.report.descriptions import describe, size_in_words
 from mixzoo.report.figures.files import write_figures
 from mixzoo.report.figures.style import cluster_colours, japanese_font
 from mixzoo.report.methods import methods_text
@@ -91,9 +91,9 @@ def write_report(folder: Path, run: Run) -> None:
         }
     if run.residuals is not None and len(run.residuals):
         top = run.residuals[:8]
-        pairs = top[["first", "second"]].map(lambda name: title_of(fit.schema, name))
+        pairs = top[["first", "second"]].map(lambda name: fit.schema.title_of(name))
         context["residuals"] = pairs.assign(residual=[f"{value:.2f}" for value in top.residual])
-    context |= _explanations(run)
+    context |= _explanations(run) | {"dynamics": _dynamics(run)}
     context["pairs"] = [_pair(own) for own in run.comparisons]
     context["side_by_side"] = tables.side_by_side(run) if run.comparisons else None
     template = _templates().get_template("report.html")
@@ -117,6 +117,20 @@ def _explanations(run: Run) -> dict[str, Any]:
             "differing": effect_tables.differing_items(invariance),
         },
     }
+
+
+def _dynamics(run: Run) -> dict[str, Any] | None:
+    if (dynamics := run.dynamics) is None or run.fit.n_components == 1:
+        return None
+    makers = {
+        "chances": dynamics_tables.chances_table,
+        "stays": dynamics_tables.stays_table,
+        "shares": dynamics_tables.shares_table,
+        "odds": dynamics_tables.odds_table,
+        "tests": dynamics_tables.tests_table,
+    }
+    found = {name: make(dynamics, run.fit) for name, make in makers.items()}
+    return found | {"words": list(dynamics_tables.dynamics_in_words(run))}
 
 
 def summary_html(fit: Fit | None, title: str) -> str:

@@ -11,7 +11,9 @@ import pandas as pd
 
 from mixzoo.analysis.criteria import separation
 from mixzoo.analysis.describing.marginals import most_telling
+from mixzoo.analysis.dynamics.tables import Dynamics
 from mixzoo.inference.result import Fit
+from mixzoo.report.dynamics_tables import all_chances, origins_of
 from mixzoo.report.effect_tables import CORRECTIONS, odds_ratios, outcome_lines, term_lines
 from mixzoo.report.run import Effects, Results
 from mixzoo.report.tables import TITLES, parameter_names
@@ -53,6 +55,8 @@ def paper_tables(results: Results) -> Iterator[PaperTable]:
     yield _items(fit)
     if fit.patterns is not None and fit.n_clusters > 1:
         yield _classification(fit)
+    if results.dynamics is not None and fit.n_components > 1:
+        yield from _dynamics(fit, results.dynamics)
     yield from (_coefficients(fit, own, len(results.effects) > 1) for own in results.effects)
     if relations is not None and len(relations.outcomes):
         yield _outcomes(fit, relations.outcomes, relations.tests, relations.corrections["outcomes"])
@@ -168,18 +172,7 @@ def _classification(fit: Fit) -> PaperTable:
 
 def _coefficients(fit: Fit, effects: Effects, has_both: bool) -> PaperTable:
     table, names = effects.coefficients, fit.cluster_names
-    ratios = odds_ratios(table).reindex(table.index)  # the intercept has none
-    estimate = table["estimate"] * table["step"]
-    fields = [
-        Field("Cluster", _once(names[k] for k in table["component"])),
-        Field("Term", term_lines(table)),
-        Field("B", estimate, _formats(estimate)),
-        Field("SE", table["sd"] * table["step"], _bracketed(_formats(estimate))),
-        Field("Odds ratio", ratios["estimate"], _formats(ratios["estimate"])),
-        Field("Lower", ratios["lower"], _formats(ratios["lower"]), "95% interval"),
-        Field("Upper", ratios["upper"], _formats(ratios["upper"]), "95% interval"),
-        Field("p", table["p_value"], _P),
-    ]
+    fields = [Field("Cluster", _once(names[k] for k in table["component"])), *_terms(table)]
     how = (
         "fitted with the clusters"
         if effects.correction is None
@@ -189,6 +182,46 @@ def _coefficients(fit: Fit, effects: Effects, has_both: bool) -> PaperTable:
     note += "SE is its standard error."
     sheet = "Coefficients" + ", three steps" * (has_both and effects.correction is not None)
     return PaperTable(sheet, "Multinomial logit of cluster membership", fields, note)
+
+
+def _terms(table: pd.DataFrame) -> list[Field]:
+    ratios = odds_ratios(table).reindex(table.index)  # the intercept has none
+    estimate = table["estimate"] * table["step"]
+    return [
+        Field("Term", term_lines(table)),
+        Field("B", estimate, _formats(estimate)),
+        Field("SE", table["sd"] * table["step"], _bracketed(_formats(estimate))),
+        Field("Odds ratio", ratios["estimate"], _formats(ratios["estimate"])),
+        Field("Lower", ratios["lower"], _formats(ratios["lower"]), "95% interval"),
+        Field("Upper", ratios["upper"], _formats(ratios["upper"]), "95% interval"),
+        Field("p", table["p_value"], _P),
+    ]
+
+
+def _dynamics(fit: Fit, dynamics: Dynamics) -> Iterator[PaperTable]:
+    table, names = all_chances(dynamics), fit.cluster_names
+    lines = origins_of(table[table["component"] == 0], fit)
+    fields = [Field("Chance of", lines), *_by_cluster(fit, table, [_THREE] * len(lines))]
+    note = "SE is the standard error."
+    note += " Chances are averaged over the covariates." * (dynamics.coefficients is not None)
+    yield PaperTable("Transitions", "Initial and transition probabilities", fields, note)
+    if (shares := dynamics.wave_shares) is not None:
+        first = shares[shares["component"] == 0]
+        fields = [Field("Wave", first["wave"]), Field("N", first["n_sequences"], _WHOLE)]
+        by_state = shares.groupby("component")["share"]
+        fields += [
+            Field(name, own, _PERCENT) for name, (_, own) in zip(names, by_state, strict=True)
+        ]
+        note = "Shares are expected from the model and the answers."
+        yield PaperTable("Waves", "Cluster sizes in each wave", fields, note)
+    if (own := dynamics.coefficients) is not None and len(own):
+        fields = [
+            Field("Move", _once(origins_of(own, fit))),
+            Field("To", [names[k] for k in own["component"]]),
+        ]
+        note = f"B is the log-odds against {names[0]} at the start, and against staying later."
+        title = "Multinomial logits of the initial cluster and the transitions"
+        yield PaperTable("Coefficients", title, [*fields, *_terms(own)], note)
 
 
 def _outcomes(fit: Fit, table: pd.DataFrame, tests: pd.DataFrame, correction: str) -> PaperTable:

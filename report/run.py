@@ -8,6 +8,7 @@ import pandas as pd
 
 from mixzoo.analysis.agreement import Comparison, Confusion
 from mixzoo.analysis.checks import Checks, missingness
+from mixzoo.analysis.dynamics.tables import Dynamics
 from mixzoo.analysis.explaining.invariance import Invariance
 from mixzoo.analysis.explaining.one_step import coefficients_of
 from mixzoo.analysis.explaining.relations import Relations
@@ -65,6 +66,10 @@ class Results:
                 )
             )
         return found
+
+    @cached_property
+    def dynamics(self) -> Dynamics | None:
+        return Dynamics.of(self.fit) if self.fit.schema.clock else None
 
     @property
     def invariance(self) -> Invariance | None:

@@ -23,6 +23,7 @@ TITLES = {
     "n_parameters": "parameters",
     "aic": "AIC",
     "bic": "BIC",
+    "mixture_bic": "plain mixture's BIC",
     "sabic": "SABIC",
     "caic": "CAIC",
     "icl": "ICL",
@@ -183,6 +184,7 @@ def parameter_names(table: pd.DataFrame, schema: Schema) -> pd.DataFrame:
 def choice_in_words(run: Run) -> str:
     fit, sweep = run.fit, run.sweep
     words = f"{counted(fit.n_rows, 'row')} in {counted(fit.n_clusters, 'cluster')}"
+    words += " over time" * (fit.schema.clock is not None)
     if len(sweep.table) > 1:
         words += f", the number that {TITLES[sweep.criterion]} selects"
     spare = f" Stick-breaking could have used {fit.n_components}." * (

@@ -10,6 +10,7 @@ import pandas as pd
 from mixzoo.data.errors import counted, first_few
 from mixzoo.report import effect_tables, tables
 from mixzoo.report.descriptions import size_in_words
+from mixzoo.report.dynamics_tables import dynamics_in_words
 from mixzoo.report.reading import printable
 from mixzoo.report.run import Run
 
@@ -85,6 +86,7 @@ def _facts(run: Run) -> Iterator[str]:
         yield tables.goodness_in_words(run.checks.goodness)
     if run.label is not None and fit.n_clusters > 1:
         yield tables.label_in_words(run)
+    yield from dynamics_in_words(run)
     for effects in run.effects:
         yield from _tests(
             "Covariates" + " in three steps" * bool(effects.correction), effects.tests

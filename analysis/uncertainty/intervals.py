@@ -26,6 +26,7 @@ from mixzoo.inference.result import Fit
 from mixzoo.inference.sampling.chains import Goal, n_chains_for, sample, sweep_work
 from mixzoo.inference.sampling.mcmc import intervals_from
 from mixzoo.inference.sampling.relabelling import Relabeller
+from mixzoo.models.markov.chain import INITIAL, TRANSITIONS
 from mixzoo.models.membership.base import SHARES
 from mixzoo.models.spaces import Parameters, stacked
 
@@ -66,7 +67,7 @@ def with_intervals(fit: Fit, monitor: Monitor | None = None, sampled: Fit | None
     del information
     # The sampler always follows the prior, and EM's estimates may lie far from it.
     if not follows_prior or _can_be_trusted(fit, shares_sd):
-        return replace(fit, intervals=intervals)
+        return replace(fit, intervals=_with_errors_of_chain(fit, intervals))
     if fit.design_df is not None:
         return replace(fit, intervals=intervals, warnings=(*fit.warnings, FitWarning(_DESIGNED)))
     if sampled is not None and (shared := _from_draws_of(sampled, fit, scorer, data)):
@@ -104,6 +105,18 @@ _UNMIXED = (
     "Some intervals rest on only {:.0f} effective draws and may be too narrow; the method mcmc "
     "samples for longer."
 )
+
+
+def _with_errors_of_chain(fit: Fit, intervals: Parameters) -> Parameters:
+    """Under EM, the SD of a rare move is at least that of the likelihood alone, as others print."""
+    if fit.method != "em" or TRANSITIONS not in intervals or fit.design_df is not None:
+        return intervals
+    powers = thresholds.COEFFICIENT_PRIOR_POWERS
+    sds = information_of(fit, fit.training_data(), powers).spread().sds
+    for name in (INITIAL, TRANSITIONS):
+        sd, lower, upper = intervals[name]
+        sd.clamp_(min=sds[name].cpu().nan_to_num().minimum((upper - lower) / 2))
+    return intervals
 
 
 def _from_draws(fit: Fit, draws: Parameters) -> Parameters:

@@ -17,7 +17,6 @@ from mixzoo.analysis.describing.histogram import Histogram, histogram
 from mixzoo.analysis.describing.marginals import most_telling
 from mixzoo.data.errors import InputError
 from mixzoo.inference.result import Fit
-from mixzoo.report.descriptions import title_of
 from mixzoo.report.figures.style import (
     INK,
     MOST_IN_LEGEND,
@@ -66,7 +65,7 @@ def plot_histogram(
     per = f" / {as_typed(exposure.column.name)}" if exposure and exposure.column else ""
     per = " / the row's total" if fit.of_column(name)[0].shares_a_total else per
     ax.set(
-        xlabel=as_typed(title_of(fit.schema, name)) + scaled + per + tail,
+        xlabel=as_typed(fit.schema.title_of(name)) + scaled + per + tail,
         ylabel="density",
         title="",
     )

@@ -16,7 +16,6 @@ from mixzoo.data.options import as_list
 from mixzoo.data.table import Column
 from mixzoo.data.titles import followed_by
 from mixzoo.inference.result import Fit
-from mixzoo.report.descriptions import title_of
 from mixzoo.report.figures.style import (
     INK,
     WIDTH,
@@ -60,7 +59,7 @@ def plot_answers(
             chart.add_heading(stem)
         if scale and (before is None or item.levels != before.levels):
             chart.add_key(item)
-        (chart.add_diverging if scale else chart.add_bars)(item, title_of(fit.schema, item.name))
+        (chart.add_diverging if scale else chart.add_bars)(item, fit.schema.title_of(item.name))
         before = item
 
     ax = canvas(ax, 0.9 + _INCHES_PER_LINE * chart.y, max(WIDTH, 2.4 + 0.85 * size))

@@ -16,12 +16,12 @@ from mixzoo.analysis.describing.profile import points_of
 from mixzoo.data.detect.scales import scale_scores
 from mixzoo.data.errors import first_few
 from mixzoo.inference.result import Fit
-from mixzoo.report.descriptions import title_of
 from mixzoo.report.figures import (
     amounts,
     answers,
     convergence,
     diagnostics,
+    dynamics,
     effects,
     images,
     profiles,
@@ -84,12 +84,12 @@ def write_figures(folder: Path, run: Run) -> list[FigureFile]:
             amounts.animate(fit, column=names[0]).save(folder / "animation.gif")
             keep("steps", folder / "animation.gif", f"{fit.method.upper()}, step by step.", 100)
 
-    for in_section in _effect_figures(run):
+    for in_section in (*_dynamics_figures(run), *_effect_figures(run)):
         draw(*in_section)
     if len(run.sweep.table) > 1:
         caption = "Each criterion for each number of clusters. The band marks the one selected."
         draw("selection", "selection", partial(diagnostics.plot_selection, run.sweep), caption)
-    if fit.design_df is None and len(run.checks.predictive):
+    if fit.design_df is None and fit.schema.clock is None and len(run.checks.predictive):
         caption = (
             "Dots are the real data, and the band holds 95% of the data sets drawn from the model. "
             f"The most surprising of {len(run.checks.predictive)} statistics come first."
@@ -169,13 +169,29 @@ def _cluster_figures(
 def _histograms(
     fit: Fit, names: list[str], every: list[str]
 ) -> Iterator[tuple[str, Callable[[Axes], Axes], str]]:
-    rest = [title_of(fit.schema, name) for name in every if name not in names]
+    rest = [fit.schema.title_of(name) for name in every if name not in names]
     for index, name in enumerate(names):
-        title = title_of(fit.schema, name)
+        title = fit.schema.title_of(name)
         caption = f"{title}: bars are the data, coloured by the clusters that claim them."
         if rest and name == names[-1]:
             caption += f" These columns have no histogram here: {first_few(rest, 12)}."
         yield f"histogram_{index}", partial(amounts.plot_histogram, fit, column=name), caption
+
+
+def _dynamics_figures(run: Run) -> Iterator[tuple[str, str, Callable[[Axes], Axes], str]]:
+    if run.dynamics is None or run.fit.n_components == 1:
+        return
+    caption = "The series, with each step in the colour of its state on the likeliest path."
+    if len(run.fit.training_data().sequences or ()) > 1:
+        caption = "The likeliest paths of a sample of the sequences, one in each line."
+    yield "series", "series", partial(dynamics.plot_series, run.fit), caption
+    caption = "The transition matrix" + ", averaged over the waves" * ("wave" in run.dynamics.stays)
+    yield "transitions", "transitions", partial(dynamics.plot_transitions, run.fit), f"{caption}."
+    if run.dynamics.flows is not None:
+        caption = "Bars are the states' shares of each wave. A band has the colour of its origin."
+        if run.dynamics.flows["wave"].nunique() >= dynamics.MOST_WAVES:
+            caption += f" These are the first {dynamics.MOST_WAVES} waves."
+        yield "flows", "flows", partial(dynamics.plot_flows, run.fit), caption
 
 
 def _effect_figures(run: Run) -> Iterator[tuple[str, str, Callable[[Axes], Axes], str]]:

@@ -17,7 +17,6 @@ from mixzoo.data.options import as_list
 from mixzoo.data.table import Column
 from mixzoo.data.titles import followed_by
 from mixzoo.inference.result import Fit
-from mixzoo.report.descriptions import title_of
 from mixzoo.report.figures.style import (
     FAINT,
     MOST_IN_LEGEND,
@@ -117,7 +116,7 @@ def _telling_columns(fit: Fit, among: Sequence[Column], most_points: float) -> l
 
 
 def _label(fit: Fit, name: str, level: str | None) -> str:
-    title, column = title_of(fit.schema, name), fit.column(name)
+    title, column = fit.schema.title_of(name), fit.column(name)
     goes_without_saying = column.tick is not None or (column.kind == "binary" and level == "1")
     return (
         title if pd.isna(level) or goes_without_saying else followed_by(cut(title, 48), str(level))

@@ -11,7 +11,6 @@ from mixzoo.analysis.describing.marginals import most_telling
 from mixzoo.analysis.describing.scatter import is_measurement, scatter
 from mixzoo.data.errors import InputError
 from mixzoo.inference.result import Fit
-from mixzoo.report.descriptions import title_of
 from mixzoo.report.figures.style import (
     MOST_IN_LEGEND,
     Fitted,
@@ -57,7 +56,7 @@ def plot_scatter(
             label = cluster_name(fit, k) if k < MOST_IN_LEGEND else None
             ax.plot(*contour.T, color=colours[k], lw=1.6, label=label)
     for axis, name in zip((ax.xaxis, ax.yaxis), names, strict=True):
-        axis.set_label_text(as_typed(title_of(fit.schema, name)))
+        axis.set_label_text(as_typed(fit.schema.title_of(name)))
         if fit.column(name).kind == "positive":
             (ax.set_xscale if axis is ax.xaxis else ax.set_yscale)("log")
             axis.set_major_formatter("{x:,.10g}")

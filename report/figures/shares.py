@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from mixzoo.analysis.describing.shares import count_shares, leading_columns
 from mixzoo.data.errors import InputError, suggestion
 from mixzoo.inference.result import Fit
-from mixzoo.report.descriptions import title_of
 from mixzoo.report.figures.style import (
     FAINT,
     WIDTH,
@@ -66,7 +65,7 @@ def plot_shares(
             )
     ax.vlines(range(size), -0.5, len(names) - 0.5, color=FAINT, lw=0.6, zorder=0)
     name_columns(ax, fit, size, _SPAN)
-    ax.set_yticks(lines, [as_typed(title_of(fit.schema, name), 36) for name in names], fontsize=9)
+    ax.set_yticks(lines, [as_typed(fit.schema.title_of(name), 36) for name in names], fontsize=9)
     ax.set(xlim=(-0.02, size), ylim=(len(names) - 0.5, -0.5))
     scale = f"; the longest bar is {values.max():.1%}" * is_narrow
     rest = left_out(len(names), shares.shape[1] if columns is None else 0, size, fit.n_clusters)
