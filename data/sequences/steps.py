@@ -17,7 +17,7 @@ from mixzoo.data.table import Table
 
 Indices = NDArray[np.int64]
 NOTHING = -1  # the row of a step at which nothing was observed
-_WINDOW = 100  # steps, into which long sequences are cut for a sample
+_LONG, _WINDOW = 100, 25  # steps; for a sample, long sequences are cut into windows
 
 
 def ranges(firsts: Indices, lengths: Indices) -> Indices:
@@ -95,13 +95,14 @@ class Sequences:
 
     def sample(self, n_steps: int) -> "Sequences":
         """About so many steps from all over, which are weighted to stand for all."""
-        counts = -(-self.lengths // _WINDOW)
+        window = _WINDOW if self.lengths.max() > _LONG else _LONG
+        counts = -(-self.lengths // window)
         owners = np.arange(len(self)).repeat(counts)
-        offsets = _WINDOW * ranges(np.zeros_like(counts), counts)
+        offsets = window * ranges(np.zeros_like(counts), counts)
         firsts, lengths = self.firsts[owners] + offsets, self.lengths[owners] - offsets
         size = -(-len(owners) * n_steps // self.n_steps)
         some = np.random.default_rng(0).permutation(len(owners))[:size]
-        sample = self._runs(firsts[some], lengths[some].clip(max=_WINDOW), owners[some])
+        sample = self._runs(firsts[some], lengths[some].clip(max=window), owners[some])
         scale = self.of_steps.sum() / sample.of_steps.sum()
         return sample.with_frequency(scale * sample.frequency)
 

@@ -29,7 +29,8 @@ class Lanes:
 
         lengths, longest = sequences.lengths, int(sequences.lengths.max())
         size = max(_SHORTEST_PIECE, -(-sequences.n_steps // _LANES[device.type]))
-        self.is_cut = longest > 3 * size  # which takes a further pass, with K times the work
+        # Cutting takes a further pass with K times the work, which pays only if the lanes are few.
+        self.is_cut = longest > 3 * size and sequences.n_steps < longest * _LANES[device.type] // 32
         size = size if self.is_cut else longest
         n_pieces = -(-lengths // size)
         owner = np.arange(len(lengths)).repeat(n_pieces)
