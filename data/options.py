@@ -60,7 +60,7 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-ROW_ORDER = "row"  # as the time, if the data has no such column
+ROW_ORDER, FILE_NAME = "row", "file"  # as the time, if the data has no such column
 Absent = Literal["zero", "missing"]
 
 

@@ -113,7 +113,7 @@ class LogitMarkovGuide(Guide[LogitMarkov]):
         return {SHARES: normalized(locs[OF_INITIAL][..., 0].softmax(-1)), **locs}
 
     def start(self, statistics: Statistics, near: Parameters) -> Parameters:
-        found = {}
+        found: dict[str, Tensor] = {}
         for name, choice in self.form.choices(counts_in(statistics)).items():
             own = self._guides[name].start(
                 choice.statistics(near[name]), {"coefficients": near[name]}
@@ -124,7 +124,7 @@ class LogitMarkovGuide(Guide[LogitMarkov]):
     def update(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
         if previous is None:
             return self.start(statistics, self.form.pooled(counts_in(statistics)))
-        found = {}
+        found: dict[str, Tensor] = {}
         for name, choice in self.form.choices(counts_in(statistics)).items():
             loc, scale = (previous[_named(name, kind)] for kind in ("loc", "scale"))
             at = choice.statistics(loc, torch.square(scale))

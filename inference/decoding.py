@@ -84,7 +84,8 @@ def simulate_paths(fit: Fit, n_sequences: int, n_steps: int, seed: int) -> Tenso
     """[sequences * steps]. Any covariates are at their means."""
     chain, size, ones = fit.model.membership, n_sequences * n_steps, np.ones(n_sequences)
     assert isinstance(chain, Chain)
-    covariates = fit.schema.covariates and np.full((1, len(fit.schema.covariates.columns)), np.nan)
+    known = fit.schema.covariates
+    covariates = None if known is None else np.full((1, len(known.columns)), np.nan)
     nothing, lengths = np.zeros(size, np.int64), np.full(n_sequences, n_steps)
     steps = Sequences(Table((), ones), nothing, lengths, ones, ones, covariates, nothing)
     moves = chain.on(steps).log_table(**{n: fit.parameters[n] for n in chain.priors}).exp()

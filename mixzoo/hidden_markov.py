@@ -143,7 +143,7 @@ class HiddenMarkov(Mixture):
         keys, states, expected = forecast(fit, Decoder(self.scorer()), source, n_steps)
         return assignment_columns(keys, {"": states}, fit).join(expected, lsuffix="_input")
 
-    def sample(  # type: ignore[override]
+    def sample(
         self, n_samples: int = 1, random_state: RandomState = None, n_sequences: int = 1
     ) -> tuple[pd.DataFrame, NDArray[Any]]:
         """New sequences of ``n_samples`` steps, with a row for each step, and their states."""

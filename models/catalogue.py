@@ -181,6 +181,11 @@ def _chain(
             f"transitions by_wave are for a panel of at most {MAX_WAVES} waves without covariates; "
             "with those, add a copy of the waves to them, as categories"
         )
+    if by_wave and schema.clock and len(empty := patterns.sequences.empty_waves):
+        raise InputError(
+            f"nothing was observed at wave {schema.clock.waves(n_moves + 1)[empty[0]]}, so its "
+            "transitions can't be told from the next one's; list the other waves in data.levels"
+        )
     if schema.covariates is None:
         if Logit.name in prior:
             raise InputError("the prior of the coefficients needs covariates")

@@ -90,6 +90,11 @@ def dynamics_in_words(results: Results) -> Iterator[str]:
         )
         parts = (f"{name} {chance:.0%} ({_steps(steps)})" for name, chance, steps in each)
         yield f"The chance to stay (and the mean stay in steps): {first_few(parts, _MOST_STATES)}."
+    else:
+        kept = moves[moves["origin"] == moves["component"]].groupby("origin")["estimate"]
+        ranges = zip(fit.cluster_names, kept.min(), kept.max(), strict=True)
+        parts = (f"{name} {low:.0%} to {high:.0%}" for name, low, high in ranges)
+        yield f"The chance to stay, over the waves: {first_few(parts, _MOST_STATES)}."
     if (test := dynamics.transition_test) is not None:
         p, (same, apart) = test["p_value"].iloc[1], test["bic"]
         finding = "differ between" if p < 0.05 else "are not found to differ between"

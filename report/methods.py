@@ -9,6 +9,7 @@ from torch.distributions import Distribution, Independent
 
 from mixzoo.analysis.checks import missingness
 from mixzoo.data.errors import counted
+from mixzoo.data.sequences.steps import NOTHING
 from mixzoo.data.table import CONTINUOUS, Column
 from mixzoo.inference.result import Fit
 from mixzoo.models.markov.chain import Chain
@@ -94,12 +95,17 @@ def _model(fit: Fit) -> Iterator[str]:
 def _rows(results: Results) -> Iterator[str]:
     fit = results.fit
     yield f"The analysis included {counted(fit.n_rows, 'observation')}."
+    if fit.patterns is not None and (sequences := fit.patterns.sequences) is not None:
+        yield f"They formed {counted(sequences.frequency.sum(), 'sequence')}."
+        if (sequences.row == NOTHING).any():
+            yield "Skipped times were kept as steps without an observation."
+        entries = results.plan.entries if isinstance(results, Run) else ()
+        if any(own.role == "covariate" and own.n_missing for own in entries):
+            yield (
+                "A missing covariate took the person's last value, or else the next, and people "
+                "without any value were excluded."
+            )
     if fit.schema.clock is not None:
-        sequences = fit.patterns and fit.patterns.sequences
-        yield from (
-            [f"They formed {counted(sequences.frequency.sum(), 'sequence')}."] if sequences else []
-        )
-        yield "Skipped times were kept as steps without an observation."
         return
     needed = {"a covariate": fit.model.logit, "a positive weight": fit.design_df is not None}
     lacked = " or ".join(what for what, is_needed in needed.items() if is_needed)

@@ -149,6 +149,8 @@ def test_paths_are_relative_to_the_config_and_answers_stay_text(tmp_path):
         "zero_inflated_visits",
         "multinomial_baskets",
         "gaussian_iris",
+        "markov_earthquakes",
+        "markov_panel",
     ],
 )
 def test_shipped_configs_run(train, name, monkeypatch):

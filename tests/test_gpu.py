@@ -3,6 +3,7 @@
 import os
 from contextlib import contextmanager, nullcontext
 
+import chains
 import numpy as np
 import pandas as pd
 import pyro
@@ -134,6 +135,21 @@ def test_a_survey_with_groups_a_design_and_outcomes(gpu):
         return grouped.coefficients_, grouped.invariance_.table, related.tests, related.outcomes
 
     assert_same(gpu, work, rtol=0.01)
+
+
+@pytest.mark.parametrize("method", ["em", "svi", "mcmc"])
+@pytest.mark.parametrize("variant", chains.VARIANTS)
+def test_sequences(gpu, variant, method):
+    frame = chains.panel(*(60, 3) if variant == "by_wave" else (4, 40))  # whole, or in pieces
+    settings = {"n_init": 1, "n_steps": 10 if method == "mcmc" else 4} | chains.VARIANTS[variant]
+
+    def work(device):
+        model = chains.fit(frame, method, device=device, **settings)
+        if method == "mcmc":
+            return [model.log_likelihood_]
+        return model.transitions_, model.predict(frame), model.forecast(frame)
+
+    assert_same(gpu, work, rtol=0.01 if method == "mcmc" else 1e-5)
 
 
 def test_choosing_k(gpu):

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mixzoo import FitWarning, Mixture, relate, select
+from mixzoo import FitWarning, HiddenMarkov, Mixture, relate, select
 
 LATENT_CLASSES = [
     ("carcinoma", 2, -317.2568, 15, 706.074, 62.365, 92.648),
@@ -221,3 +221,27 @@ def test_nhanes_has_the_errors_of_rs_survey_package(shared, design, sds):
     assert model.weights_[1] == pytest.approx(0.23005, abs=1e-4)
     of_items = table[table["column"].isin(["poor_health", "depressed"])]["sd"]
     np.testing.assert_allclose([table["sd"][0], *of_items], sds, rtol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("name", "k", "best", "size"),
+    [
+        ("earthquakes", 2, -341.8787, 5),
+        ("earthquakes", 3, -328.5275, 11),
+        ("marijuana", 2, -697.6976, 7),
+        ("marijuana", 3, -658.5924, 14),
+    ],
+)
+def test_hidden_markov_models(shared, name, k, best, size):
+    """From hmmlearn and LMest."""
+    keys = {"family": "categorical", "id": "id", "time": "wave"}
+    keys = keys if name == "marijuana" else {"family": "poisson", "time": "year"}
+    model = HiddenMarkov(n_components=k, method="em", random_state=0, **keys)
+    model.fit(shared / "tables" / f"{name}.csv")
+    assert (model.log_likelihood_, model.n_parameters_) == pytest.approx((best, size), abs=1e-4)
+    if (name, k) == ("marijuana", 2):
+        stays = model.dynamics_.transitions[::3]
+        assert [model.initial_[0], *stays.estimate] == pytest.approx(
+            [0.9466, 0.8774, 0.9681], abs=1e-4
+        )
+        assert list(stays.sd) == pytest.approx([0.0157, 0.0316], rel=0.1)

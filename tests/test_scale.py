@@ -178,6 +178,12 @@ def test_workers_whose_sums_round_differently_keep_in_step(arguments):
         "    for method in ('em', 'svi'):\n"
         "        mine, other = workers.gather(fitter.fit(method, 3).parameters)\n"
         "        torch.testing.assert_close(mine, other, rtol=1e-13, atol=0)\n"
+        "    from chains import KEYS, panel\n"
+        "    from mixzoo import HiddenMarkov\n"
+        "    model = HiddenMarkov(n_init=2, random_state=0, device='cpu', **KEYS).fit(panel())\n"
+        "    fitter = model.fitter(model.training_source(panel()), [2], model.fit_settings())\n"
+        "    fitter.data.workers = workers\n"
+        "    torch.testing.assert_close(fitter.fit('svi', 2).posterior, model.posterior_)\n"
     )
     done = torchrun("rounding.py")
     assert done.returncode == 0, done.stderr

@@ -41,12 +41,10 @@ def homogeneity_table(fit: Fit, settings: Settings) -> pd.DataFrame:
     widened = 0.999 * tied.parameters[TRANSITIONS][:, None] + 0.001 / fit.n_components
     start = {**tied.parameters, TRANSITIONS: widened.repeat(1, n_moves, 1)}
     free = fitted(n_moves, start, *[own] * is_by_wave)
-    same, n_same, apart, n_apart = (
-        tied.log_likelihood,
-        tied.n_parameters,
-        free.log_likelihood,
-        free.n_parameters,
-    )
+    same, apart, n_same = tied.log_likelihood, free.log_likelihood, tied.n_parameters
+    # The moves into and out of a wave that nobody attended are seen only as their product.
+    n_hidden = len(patterns.sequences.empty_waves) * fit.n_components * (fit.n_components - 1)
+    n_apart = free.n_parameters - n_hidden
     # Under a design the statistic is scaled by the mean design effect (Rao and Scott, 1984).
     statistic, df = 2 * max(apart - same, 0) / design_effect(fit), n_apart - n_same
     pairs = (same, n_same), (max(apart, same), n_apart)

@@ -28,7 +28,7 @@ def decoded_sample(fit: Fit, name: str | None = None) -> Decoded:
     if len(sequences) > 1:
         ends, most = sequences.frequency.cumsum(), thresholds.DRAWN_SEQUENCES
         count = max(
-            2, min(most, round(ends[-1]), thresholds.DRAWN_STEPS // sequences.lengths.max())
+            2, min(most, round(ends[-1]), thresholds.DRAWN_STEPS // int(sequences.lengths.max()))
         )
         sequences = sequences[np.searchsorted(ends, (np.arange(count) + 0.5) * ends[-1] / count)]
     states = np.full((len(sequences), sequences.lengths.max()), -1)

@@ -38,14 +38,15 @@ def with_dynamics(fit: Fit, settings: Settings | None = None) -> Fit:
     sequences, tables = fit.training_data().sequences, dict(fit.tables)
     if fit.schema.clock is None or sequences is None:
         return fit
-    is_plain = isinstance(chain := fit.model.membership, Markov)
+    is_plain = isinstance(fit.model.membership, Markov)
     if "stays" not in tables:
         tables |= wave_tables(fit)
     if is_plain or "stays" not in tables:  # intervals may have been added since
         tables |= chance_tables(fit)
     n_waves = sequences.lengths.max()
-    is_panel = len(sequences) > 1 and 2 < n_waves <= thresholds.MOST_TESTED_WAVES
-    can_differ = is_plain and fit.n_components > 1 and (is_panel or chain.n_kinds > 1)
+    is_panel = len(sequences) > 1 and n_waves <= thresholds.MOST_TESTED_WAVES
+    is_panel = is_panel and n_waves - len(sequences.empty_waves) > 2
+    can_differ = is_plain and fit.n_components > 1 and (is_panel or "wave" in tables["stays"])
     if settings is not None and can_differ and "transition_test" not in tables:
         tables["transition_test"] = homogeneity_table(fit, settings)
     return replace(fit, tables=tables)

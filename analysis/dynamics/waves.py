@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from mixzoo.analysis import thresholds
+from mixzoo.data.sequences.steps import NOTHING
 from mixzoo.inference.assignment import Scorer
 from mixzoo.inference.decoding import Decoder
 from mixzoo.inference.result import Fit
@@ -32,7 +33,9 @@ def wave_tables(fit: Fit) -> dict[str, pd.DataFrame]:
     totals, waves, states = counts.sum((1, 2)), clock.waves(n_waves), np.arange(size)
     shares = counts / totals[:, None, None]
     index = pd.MultiIndex.from_product([waves, states], names=["wave", "component"])
+    n_seen = np.bincount(sequences.wave, sequences.of_steps * (sequences.row != NOTHING))
     of_waves = {"share": shares.sum(1).ravel(), "n_sequences": totals.repeat(size)}
+    of_waves["n_observed"] = n_seen.repeat(size)
     pairs = pd.MultiIndex.from_product(
         [waves[1:], states, states], names=["wave", "origin", "component"]
     )

@@ -46,7 +46,7 @@ class ChainInformation(Information):
         """Pairs of points [2 n, U] on either side of the mode, for work of this size on each."""
         nudges = _NUDGE * torch.ones_like(self._position).diag()
         points = self._position + torch.stack([nudges, -nudges], 1).flatten(end_dim=1)
-        return points.split(2 * max(1, _NUMBERS // (2 * size)))
+        return torch.split(points, 2 * max(1, _NUMBERS // (2 * size)))
 
     def spread_of_model(self) -> Spread:
         """A share is that of these very rows: uncertain by the parameters, and by the paths."""

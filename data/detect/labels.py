@@ -3,8 +3,8 @@
 import pandas as pd
 
 from mixzoo.data import spelling
+from mixzoo.data.detect.dates import is_day_first, read_dates
 from mixzoo.data.detect.scales import scale_order
-from mixzoo.data.detect.times import read_dates
 from mixzoo.data.sheet import Sheet
 from mixzoo.data.spelling import level_key, level_order
 
@@ -18,7 +18,8 @@ def label_groups(sheet: Sheet, name: str, day_first: bool | None = None) -> "pd.
     # A day without its year has no weekday.
     dated = cells.matching(spelling.DATE) & cells.matching(r"\d\D+\d")
     if counts.any() and dated[counts > 0].all():
-        days = read_dates(sheet, name, day_first=day_first).dt.day_of_week.fillna(-1).to_numpy(int)
+        day_first = is_day_first(sheet, name) if day_first is None else day_first
+        days = read_dates(sheet, name, day_first).dt.day_of_week.fillna(-1).to_numpy(int)
         return pd.Categorical.from_codes(cells.per_row(days, -1), pd.Index(WEEKDAYS), ordered=True)
     spelt: dict[str, str] = {}
     for index in (-counts).argsort(kind="stable")[: (counts > 0).sum()]:

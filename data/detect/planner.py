@@ -23,6 +23,7 @@ from mixzoo.data.sheet import Frequency, Sheet, Sheets
 from mixzoo.data.table import AMOUNTS, Column
 
 _TO_MODEL = "To model one, list it in data.columns."
+_OF_PERSON = f"To use it, name it in data.id or data.covariates. {_TO_MODEL}"
 _TO_APPLY_DESIGN = "To allow for it, set data.strata or data.psu."
 _TO_WEIGH = (
     "To apply it, set data.weight or, if it counts rows, data.frequency. "
@@ -117,7 +118,7 @@ class Planner:
 
     def _left_out(self, name: str, reason: str, n_missing: int | None = None) -> Entry:
         ways_out = {roles.EMPTY: "", roles.WEIGHT: _TO_WEIGH, roles.DESIGN: _TO_APPLY_DESIGN}
-        way_out = ways_out.get(reason, _TO_MODEL)
+        way_out = (ways_out | {roles.OF_PERSON: _OF_PERSON}).get(reason, _TO_MODEL)
         self.notes.append(Note(f"Left out as {reason}", repr(name), way_out))
         return Entry(name, "left out", reason, n_missing)
 

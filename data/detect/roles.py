@@ -12,7 +12,7 @@ from mixzoo.data.detect.summary import MAX_LEVELS, ColumnSummary
 from mixzoo.data.sheet import Sheet
 
 EMPTY, WEIGHT, IDENTIFIER, FREE_TEXT = "empty", "a weight", "an identifier", "free text or names"
-DESIGN = "part of the sampling design"
+DESIGN, OF_PERSON = "part of the sampling design", "the same at every wave"
 _ROW_NAMES = re.compile(r"unnamed: ?\d+(\.\d+)?|row[ ._]?names?|\.\.\.\d+|__index_level_\d+__")
 _ID = re.compile(
     r"(^| )(id|uuid|key|serial|row)$|^(row )?index$|^(id|no|nr|#)([^a-z]*$)|^id |番号$|^level 0$"
@@ -79,7 +79,7 @@ def left_out_by_name(sheet: Sheet) -> dict[str, str]:
         elif _DESIGN.fullmatch(words_of(name)):
             reasons[name] = DESIGN
         elif sheet.declared(name).is_of_person:
-            reasons[name] = "not asked by wave"
+            reasons[name] = OF_PERSON
     return reasons
 
 

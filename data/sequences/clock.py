@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from mixzoo.data.errors import counted
 from mixzoo.data.spelling import spell
 
-Unit = Literal["number", "label", "second", "day", "month"]
+Unit = Literal["number", "label", "school year", "second", "day", "month"]
+Period = Literal["day", "week", "month", "quarter"]
 _CALENDAR = {"second": "s", "day": "D", "month": "M"}
 
 
@@ -24,10 +25,18 @@ class Clock:
     step: float = 1.0
     first_wave: float | None = None  # where all sequences begin, unless each has its own start
     n_waves: int = 1  # the steps of the longest sequence
+    day_first: bool | None = None
+    period: Period | None = None  # what follows the year in a number such as 202403
+
+    @property
+    def is_calendar(self) -> bool:
+        return self.unit in _CALENDAR
 
     def spelt(self, times: NDArray[np.float64]) -> NDArray[Any]:
         """As the user would write them."""
-        if self.unit in _CALENDAR:
+        if self.unit == "school year":
+            return np.array([f"{year}/{(year + 1) % 100:02}" for year in map(int, times)])
+        if self.is_calendar:
             instants = times.round().astype(np.int64).astype(f"M8[{_CALENDAR[self.unit]}]")
             return instants.astype("M8[s]")
         if self.unit == "label":
@@ -45,12 +54,12 @@ class Clock:
         if self.first_wave is None:
             return [str(number + 1) for number in range(count)]
         times = self.spelt(self.first_wave + self.step * np.arange(count))
-        if self.unit in _CALENDAR:
+        if self.is_calendar:
             times = times.astype(f"M8[{_CALENDAR[self.unit]}]")
         return list(map(str, times))
 
     @property
     def step_in_words(self) -> str:
-        if self.unit in _CALENDAR:
+        if self.is_calendar or self.unit == "school year":
             return counted(self.step, self.unit)
         return "one wave" if self.unit == "label" else f"{self.step:g} in {self.name!r}"

@@ -3,14 +3,17 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from mixzoo.data.errors import InputError, Note, listing
-from mixzoo.data.options import ROW_ORDER, DataOptions
+from mixzoo.data.options import FILE_NAME, ROW_ORDER, DataOptions
 from mixzoo.data.readers.joined import joined, numbered_ids
+from mixzoo.data.sequences.traits import with_traits_declared
 from mixzoo.data.sheet import Declared, Sheet
 from mixzoo.data.spelling import fold
 
@@ -34,34 +37,43 @@ class Timed(NamedTuple):
 
 
 def with_times(sheets: list[Sheet], options: DataOptions) -> Timed:
-    first = sheets[0]
-    if options.time is not None and (options.time != ROW_ORDER or first.has(ROW_ORDER)):
+    first, time = sheets[0], options.time
+    if time is not None and (time != ROW_ORDER or first.has(time)):
         if options.waves is not None:
             raise InputError("data.time is for a line in each wave, and data.waves for one in all")
+        if time == FILE_NAME and not first.has(time):
+            names = [PurePath(sheet.source).stem for sheet in sheets]
+            sheets = [_with_time(*both, options) for both in zip(sheets, names, strict=True)]
+        return Timed(with_traits_declared(sheets, options), options, [])
+    is_long = (
+        first.has(WAVE) and bool(options.columns) and all(map(first.has, options.columns or ()))
+    )
+    if options.waves and is_long and (options.id or first.has(PERSON)):  # as sample() gives it
+        options = options.model_copy(update={"time": WAVE, "id": options.id or PERSON})
         return Timed(sheets, options, [])
     if stems := _stems(first.names if first.named else [], options):
         return _lengthened(sheets, options, stems)
     if options.waves is None:
         return _in_their_order(sheets, options)
-    if first.has(WAVE) and (options.id or first.has(PERSON)):  # as sample() gives new rows
-        options = options.model_copy(update={"time": WAVE, "id": options.id or PERSON})
-        return Timed(sheets, options, [])
     raise InputError(
         f"data.waves finds no columns such as q1_w1 and q1_w2 among {listing(first.names)}"
     )
 
 
+def _with_time(sheet: Sheet, times: Any, options: DataOptions) -> Sheet:
+    return replace(sheet, frame=sheet.frame.assign(**{str(options.time): times}), options=options)
+
+
 def _stems(names: list[str], options: DataOptions) -> Stems:
-    """Empty unless some item has several waves."""
-    taken = set(map(fold, options.beside_items))
-    names = [name for name in names if fold(name) not in taken]
+    """Empty unless some item has several waves, or is asked for."""
+    asked = set(map(fold, (*(options.columns or ()), *options.covariates)))
+    taken = set(map(fold, (*options.beside_items, *options.covariates)))
+    tries: list[tuple[str, ...]] = [_MARKED, *[(_NUMBERED,)] * bool(options.waves)]
     if isinstance(options.waves, tuple):
         marks = "|".join(map(re.escape, sorted(options.waves, key=len, reverse=True)))
         tries = [
             (rf"(?P<stem>.*?){_GAP}*(?P<wave>{marks})", rf"(?P<wave>{marks}){_GAP}+(?P<stem>.+)")
         ]
-    else:
-        tries = [_MARKED, (_NUMBERED,)][: 2 if options.waves else 1]  # type: ignore[list-item]
     for patterns in tries:
         stems, spelt = Stems(), dict[str, str]()
         for name in names:
@@ -71,7 +83,13 @@ def _stems(names: list[str], options: DataOptions) -> Stems:
                 wave = _wave(match["wave"], options)
                 if (other := stems.setdefault(stem, {}).setdefault(wave, name)) != name:
                     raise InputError(f"{other!r} and {name!r} are the same item in the same wave")
-        if any(len(own) > 1 for own in stems.values()):
+        # One wave's column as a covariate or a weight makes no items of the other waves.
+        stems = {
+            stem: own
+            for stem, own in stems.items()
+            if fold(stem) in asked or taken.isdisjoint(map(fold, own.values()))
+        }
+        if any(len(own) > 1 or fold(stem) in asked for stem, own in stems.items()):
             return stems
     return {}
 
@@ -86,10 +104,14 @@ def _lengthened(sheets: list[Sheet], options: DataOptions, stems: Stems) -> Time
     """With a line for each person and wave, in that order."""
     waves = sorted({wave for own in stems.values() for wave in own})
     in_waves = {fold(name) for own in stems.values() for name in own.values()}
+    in_waves -= set(map(fold, (*options.beside_items, *options.covariates)))
     others = [name for name in sheets[0].names if fold(name) not in in_waves]
     made = [WAVE, *[PERSON] * (options.id is None), *stems]
     if clashes := [name for name in others if fold(name) in map(fold, made)]:
-        raise InputError(f"{listing(clashes)} would be in the lengthened panel twice; rename it")
+        raise InputError(
+            f"among columns with waves in their names, {listing(clashes)} can't be told from what "
+            f"is made of those; add the wave to each name, as in {clashes[0]}_w1, or rename it"
+        )
     options = options.model_copy(update={"time": WAVE, "id": options.id or PERSON})
     lengthened, n_before = [], 0
     for sheet in sheets:
@@ -120,14 +142,11 @@ def _interleaved(sheet: Sheet, columns: dict[Any, str], waves: Sequence[Any]) ->
 
 
 def _in_their_order(sheets: list[Sheet], options: DataOptions) -> Timed:
-    times = np.arange(1, 1 + sum(map(len, sheets)))
+    times: NDArray[Any] = np.arange(1, 1 + sum(map(len, sheets)))
     if (name := options.id) is not None:
         ids = joined(sheets, options, lambda first: [first.find(name)]).without_codes(name)
         times = 1 + pd.Series(times).groupby(numbered_ids(ids.cells(name))).cumcount().to_numpy()
     options = options.model_copy(update={"time": ROW_ORDER})
     parts = np.split(times, np.cumsum([len(sheet) for sheet in sheets])[:-1])
-    timed = [
-        replace(sheet, frame=sheet.frame.assign(**{ROW_ORDER: own}), options=options)
-        for sheet, own in zip(sheets, parts, strict=True)
-    ]
-    return Timed(timed, options, [])
+    timed = [_with_time(sheet, own, options) for sheet, own in zip(sheets, parts, strict=True)]
+    return Timed(with_traits_declared(timed, options), options, [])

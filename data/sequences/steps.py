@@ -53,6 +53,11 @@ class Sequences:
         return ranges(np.zeros_like(self.lengths), self.lengths)
 
     @property
+    def empty_waves(self) -> Indices:
+        """Those in which nothing was observed of anyone."""
+        return np.flatnonzero(np.bincount(self.wave, self.row != NOTHING) == 0)
+
+    @property
     def of_steps(self) -> NDArray[np.float64]:
         """The frequency of each step [T]."""
         return self.frequency.repeat(self.lengths)

@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from mixzoo.data.detect.times import Times, read_times
-from mixzoo.data.errors import InputError, Note, counted
+from mixzoo.data.errors import InputError, Note, counted, first_few
 from mixzoo.data.options import ROW_ORDER, DataOptions
 from mixzoo.data.readers.joined import joined, numbered_ids
 from mixzoo.data.sequences.clock import Clock
@@ -40,6 +41,7 @@ class Timeline:
             problem = "is no id, and every row needs one; fill it in, or remove the row"
             lines.refuse(self.person[:, None] < 0, lines.names[:1], problem)
         times, clock = read_times(lines, self._time, known)
+        self._notes_on_ids = [] if options.id is None else self._merge_letter_cases(times)
         order = np.lexsort([times, self.person])
         is_first = np.diff(self.person[order], prepend=-1) > 0
         self.first_lines, self.start = order[is_first], times[order[is_first]]
@@ -53,6 +55,23 @@ class Timeline:
         self.clock = known or replace(clock, n_waves=int(self.lengths.max()))
         self._refuse_too_many_steps(is_new=known is not None)
 
+    def _merge_letter_cases(self, times: Times) -> list[Note]:
+        """P1 and p1 are one person, unless some such pair is seen at the same time."""
+        name = self.lines.names[0]
+        if (cells := self.lines.cells(name)).numeric:
+            return []
+        firsts = np.unique(self.person, return_index=True)[1]
+        ids = pd.Series(cells.texts.take(cells.codes[firsts]).to_pandas(), dtype="string")
+        if not (twins := (folded := ids.str.lower()).duplicated(keep=False)).any():
+            return []
+        merged = folded.factorize()[0].astype(np.int32)[self.person]
+        pair = " and ".join(map(repr, ids[folded == folded[twins].iloc[0]]))
+        where = f"{pair} in {name!r}, and any like them"
+        if pd.DataFrame({"person": merged, "time": times}).duplicated().any():
+            return [Note("Read as different people, as some have rows at the same time", where)]
+        self.person = merged
+        return [Note("Read as one person", where)]
+
     def _refuse_repeats(self, order: NDArray[np.intp], repeats: NDArray[np.bool_]) -> None:
         if repeats.any():
             lines, (one, other) = self.lines, order[repeats.argmax() :][:2]
@@ -60,7 +79,7 @@ class Timeline:
             way_out = "keep one" if len(lines.names) > 1 else "for several sequences, set data.id"
             raise InputError(
                 f"{lines.row_address(one)} and {lines.row_address(other)} have {whose} "
-                f"{self._time!r} ({counted(repeats.sum(), 'such repeat')} in all); {way_out}"
+                f"{self._time!r} ({counted(int(repeats.sum()), 'such repeat')} in all); {way_out}"
             )
 
     def _with_grid(self, clock: Clock, times: Times) -> Clock:
@@ -92,22 +111,28 @@ class Timeline:
 
     @property
     def in_words(self) -> str:
-        clock, n_skipped = self.clock, self.lengths.sum() - len(self.step)
+        clock, n_skipped = self.clock, int(self.lengths.sum()) - len(self.step)
         step = "one row" if clock.name == ROW_ORDER else clock.step_in_words
         skipped = f", and {counted(n_skipped, 'step')} without a row" * bool(n_skipped)
         if len(self.start) == 1:
             return f"One series, with a step of {step}{skipped}."
-        where = "their own first times" if clock.first_wave is None else f"wave {clock.waves(1)[0]}"
+        where = "their own first times" if clock.first_wave is None else f"time {clock.waves(1)[0]}"
         return (
             f"{len(self.start):,} sequences that begin at {where}, with a step of {step}{skipped}."
         )
 
     @property
     def notes(self) -> list[Note]:
-        what = f"With a step of {self.clock.step_in_words}, most steps have no row"
-        way_out = "If the waves are meant to follow each other, list them in data.levels."
-        is_sparse = self.lengths.sum() > 2 * len(self.step)
-        return [Note(what, repr(self._time), way_out)] * bool(is_sparse)
+        clock, notes = self.clock, list(self._notes_on_ids)
+        way_out = "Look for a mistyped time. To make waves neighbours, list them in data.levels."
+        empty = np.flatnonzero(np.bincount(self.step) == 0)
+        if clock.first_wave is not None and len(empty):
+            what = f"Counted as waves, though no row has this {self._time!r}"
+            waves = np.array(clock.waves(int(self.lengths.max())))[empty]
+            notes.append(Note(what, first_few(waves, 8), way_out))
+        elif self.lengths.sum() > 2 * len(self.step):
+            notes.append(Note("Most steps have no row", f"each is {clock.step_in_words}", way_out))
+        return notes
 
     def of_people(self, values: NDArray[Any], what: str) -> NDArray[Any]:
         """From values [lines, ...] that must be the same on all of a person's lines."""
@@ -115,10 +140,10 @@ class Timeline:
         expected = own[self.person]
         differ = (values != expected) & ((values == values) | (expected == expected))
         if (lines := np.flatnonzero(differ.reshape(len(values), -1).any(axis=1))).size:
-            pair = self.first_lines[self.person[lines[0]]], lines[0]
+            pair = int(self.first_lines[self.person[lines[0]]]), int(lines[0])
             raise InputError(
                 f"{' and '.join(map(self.lines.row_address, pair))} are in one sequence, and "
-                f"differ in {what}; give the same on all of a person's rows"
+                f"differ in {what}; give the same on all of a person's rows, and no blank"
             )
         return np.asarray(own)
 

@@ -54,8 +54,12 @@ def predict(
     if forecast is not None:
         if not isinstance(model, HiddenMarkov):
             raise InputError("--forecast needs a model that was trained with data.time")
+        steps, clock = model.forecast_of(source, forecast), source.timeline().clock
+        if clock.unit in ("day", "month"):
+            name = source.first.find(clock.name)
+            steps[name] = steps[name].dt.strftime("%Y-%m-%d")
         with staged(out) as draft:
-            append_csv(draft, model.forecast_of(source, forecast))
+            append_csv(draft, steps)
         print(f"Forecast {counted(forecast, 'step')} with the {fit.method.upper()} model, in {out}")
         return
     assign = assigner(model.scorer(), source, fit.schema)

@@ -73,7 +73,8 @@ class MarkovModel(MixtureModel):
                     f"z_{t}", dist.Categorical(logits=logits), infer={"enumerate": "parallel"}
                 )
                 rows = chain.tensor(sequences.row[steps]).long()
-                with poutine.mask(mask=is_going & (rows != NOTHING)):
+                is_seen: Any = is_going & (rows != NOTHING)
+                with poutine.mask(mask=is_seen):
                     self._observe_step(t, parameters, z, batch, rows)
                 origin = 1 + z
                 states.append(z.expand(len(sequences)) if z.numel() == 1 else z)

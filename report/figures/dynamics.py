@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.dates import ConciseDateFormatter
@@ -61,6 +60,8 @@ def plot_series(
         )
         for k, colour in enumerate(colours):
             ax.plot([], [], "s", color=colour, label=cluster_name(fit, k))
+        if shown.mask.any():
+            ax.plot([], [], "s", color="white", mec=FAINT, label="after the last row")
     else:
         some = slice(None, None, 1 + len(own.values) // _MOST_DOTS)
         steps, values, states = (
@@ -146,7 +147,7 @@ def plot_flows(model: Fitted | Fit, ax: Axes | None = None) -> Axes:
     ease = along**2 * (3 - 2 * along)
     leaving = bottoms[:-1, :, None] + flows.cumsum(axis=2) - flows
     arriving = bottoms[1:, None] + flows.cumsum(axis=1) - flows
-    for wave, j, k in np.argwhere(flows > 0.002):
+    for wave, j, k in np.argwhere(flows > 0.002).tolist():
         low = leaving[wave, j, k] * (1 - ease) + arriving[wave, j, k] * ease
         across = wave + _BAR + (1 - 2 * _BAR) * along
         ax.fill_between(
@@ -157,7 +158,9 @@ def plot_flows(model: Fitted | Fit, ax: Axes | None = None) -> Axes:
             alpha=0.2 if j == k else 0.55,
             lw=0,
         )
-    _name_waves(ax, list(pd.unique(dynamics.wave_shares["wave"]))[:MOST_WAVES])
+    waves = dynamics.wave_shares[::size][:MOST_WAVES]
+    pairs = zip(waves["wave"], waves["n_observed"], strict=True)
+    _name_waves(ax, [f"{wave}{' (no rows)' * (not count)}" for wave, count in pairs])
     ax.set(yticks=[], ylim=(1 + _GAP * size, -_GAP), xlabel="wave", ylabel="share of the sequences")
     add_legend(ax, beside=True)
     return finish(ax, frame=False)
