@@ -2,7 +2,8 @@
 
     python benchmarks/sequences.py speed coverage
 
-hmmlearn gets the loosest tolerance that comes within 0.001% of mixzoo's log-likelihood.
+hmmlearn gets the loosest tolerance that comes within 0.001% of mixzoo's log-likelihood. Once it
+has run for a minute it begins no further start, and its time is then a lower bound.
 """
 
 import argparse
@@ -17,7 +18,7 @@ from waits import ROOT  # noqa: F401  (puts the checkout on the path)
 
 from mixzoo import HiddenMarkov
 
-N_STATES, N_STARTS, SEEDS, MARGIN = 4, 10, (0, 1, 2), 1e-5
+N_STATES, N_STARTS, SEEDS, MARGIN, MOST_SECONDS = 4, 10, (0, 1, 2), 1e-5, 60
 WORKS = [
     ("categorical", 2000, 50),
     ("poisson", 2000, 50),
@@ -64,7 +65,9 @@ def by_hmmlearn(x, family, tolerance, seed):
     for start in range(N_STARTS):
         settings = {"n_iter": 1000, "tol": tolerance, "random_state": 100 * seed + start}
         models.append(kind(N_STATES, implementation="scaling", **settings).fit(rows, lengths))
-    return time.perf_counter() - began, max(model.score(rows, lengths) for model in models)
+        if (seconds := time.perf_counter() - began) > MOST_SECONDS:
+            break
+    return seconds, max(model.score(rows, lengths) for model in models), len(models)
 
 
 def speed(works):
@@ -83,15 +86,16 @@ def speed(works):
             for method in ("em", "svi")
         }
         for tolerance in (1.0, 0.1, 0.01):
-            seconds, value = by_hmmlearn(x, family, tolerance, 0)
-            if value >= ours["em"][1] * (1 + MARGIN):
+            seconds, value, n_starts = by_hmmlearn(x, family, tolerance, 0)
+            if value >= ours["em"][1] * (1 + MARGIN) or n_starts < N_STARTS:
                 break
         cells = [f"{own:.2f} s, **{seconds / own:.1f}x**" for own, _ in ours.values()]
         what = "counts" if family == "poisson" else "a six-level item"
         title = f"{n_sequences:,} x {n_steps:,} steps, {what}"
         gain = ours["em"][1] - value
+        peer = f"{seconds:.1f} s" + f" for {n_starts} starts" * (n_starts < N_STARTS)
         print(
-            f"| {title} | {seconds:.1f} s | {tolerance:g} | {' | '.join(cells)} | {gain:z.2f} |",
+            f"| {title} | {peer} | {tolerance:g} | {' | '.join(cells)} | {gain:z.2f} |",
             flush=True,
         )
 
