@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from mixzoo.analysis import thresholds
+from mixzoo.analysis.dynamics.separation import doubts_of_chain
 from mixzoo.analysis.explaining import separation
 from mixzoo.data.blocks import dense
 from mixzoo.data.errors import first_few
@@ -19,6 +20,7 @@ from mixzoo.inference.result import Fit
 from mixzoo.inference.search.ranking import are_lone
 from mixzoo.inference.settings import Method, Settings
 from mixzoo.models.families.forms import FittedBlock
+from mixzoo.models.markov.logit import LogitMarkov
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.part import EMPTY
 
@@ -85,14 +87,15 @@ def unused_prior(
 ) -> list[Warning]:
     """Warnings for the parts of the user's prior that no estimate will follow."""
     prior, found = prior or {}, list[Warning]()
-    for name in sorted(prior.keys() - {part.name for part in model.parts}):
+    of_membership = {model.membership.name, *model.membership.priors}
+    for name in sorted(prior.keys() - {part.name for part in model.families} - of_membership):
         found.append(FitWarning(f"No column has the {name} family, so its prior is not used."))
     of_families = any(set(prior.get(own.name, ())) - set(own.settable) for own in model.families)
     if "em" in methods and model.membership.leaves_empty:
         found.append(
             FitWarning("EM has no prior, so under stick-breaking it uses every component.")
         )
-    elif set(methods) == {"em"} and (of_families or model.membership.name in prior):
+    elif set(methods) == {"em"} and (of_families or of_membership & prior.keys()):
         text = "EM finds the maximum likelihood, so the prior shapes only its intervals."
         found.append(FitWarning(text))
     return found
@@ -119,6 +122,8 @@ def _look_at_weights(fit: Fit) -> Iterator[str]:
 
 
 def _look_at_covariates(fit: Fit) -> list[str]:
+    if isinstance(fit.model.membership, LogitMarkov):
+        return list(doubts_of_chain(fit, fit.model.membership))
     if fit.model.logit is None:
         return []
     scorer, coefficients = Scorer(fit), fit.parameters["coefficients"].numpy()

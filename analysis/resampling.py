@@ -123,5 +123,5 @@ def shared_rows(model: MixtureModel, tables: list[Table]) -> tuple[Dataset, Tens
     counts: NDArray[np.float64] = np.zeros((len(tables), len(union)))
     owner = np.arange(len(tables)).repeat([len(table) for table in tables])
     counts[owner, place] = everything.frequency
-    patterns = Patterns([union], memory=1 << 62)
+    patterns = Patterns.held(union)
     return Dataset(model.feature_map(patterns), patterns), torch.from_numpy(counts).to(model.device)

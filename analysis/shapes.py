@@ -234,7 +234,7 @@ class _Candidate:
         schema = search.schema.with_families(dict(zip(names, shape.families, strict=True)), kinds)
         schema = schema.under(shape.covariance)
         table = schema.regrouped(search.sample, search.schema)
-        patterns = Patterns([table], memory=1 << 62)
+        patterns = Patterns.held(table)
         schema = replace(schema, covariates=None, clock=None)
         # The steps are too small for a GPU to pay.
         self.model = models_for(schema, patterns, [1], MembershipChoice(), {}, catalogue, CPU)[1]

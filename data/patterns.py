@@ -111,6 +111,11 @@ class Patterns:
     design: "Design | None" = None  # the sample, if these frequencies are sums of its weights
     sequences: "Sequences | None" = None  # at whose steps they were seen, if they have times
 
+    @classmethod
+    def held(cls, table: Table) -> "Patterns":
+        """Of rows that are in memory already, and stay there."""
+        return cls([table], memory=1 << 62)
+
     def __init__(self, tables: Iterable[Table], memory: int | None = None) -> None:
         self._held: list[Table] = []
         self._folder: Scratch | None = None

@@ -23,7 +23,7 @@ from mixzoo.data.detect.shapes import under_covariance
 from mixzoo.data.encoding import Encoder, check_frequency, read_frequency, read_values
 from mixzoo.data.errors import InputError, Note, listing, merged
 from mixzoo.data.exposures import with_exposures
-from mixzoo.data.options import DataOptions
+from mixzoo.data.options import ROW_ORDER, DataOptions
 from mixzoo.data.patterns import Patterns
 from mixzoo.data.readers.logs import Log
 from mixzoo.data.readers.opening import Opened
@@ -31,7 +31,7 @@ from mixzoo.data.readers.sparse import Matrix
 from mixzoo.data.schema import Schema
 from mixzoo.data.sequences.assembly import Assembled, assembled, counted, patterns_of
 from mixzoo.data.sequences.clock import Clock
-from mixzoo.data.sequences.panels import with_times
+from mixzoo.data.sequences.panels import WAVE, with_times
 from mixzoo.data.sequences.timeline import Timeline
 from mixzoo.data.sheet import Frequency, Sheet, Stream
 from mixzoo.data.table import (
@@ -144,6 +144,8 @@ class Source:
         After each pass over the rows, ``tell`` hears of the answers that the model never saw.
         """
         names = list(schema.origins) if schema.named else None
+        if options.time == ROW_ORDER and schema.clock and schema.clock.name == WAVE:
+            options = options.model_copy(update={"time": None, "waves": "auto"})  # as was found
         source = cls(data, options.model_copy(update={"columns": names}), weights)
         if options.long is not None and source._is_wide(options.long.item, schema):
             source.options = source.options.model_copy(update={"long": None})
@@ -279,7 +281,7 @@ class Source:
         return assembled(lines, self.timeline(schema.clock))
 
     def counted_tables(self, schema: Schema) -> Iterator[Table]:
-        """The same in the order of the input."""
+        """The rows of ``patterns`` in the order of the input."""
         if not self.options.has_design:
             return self._complete_rows(schema)
         return map(

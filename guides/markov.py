@@ -13,7 +13,7 @@ from torch.distributions import Distribution
 from torch.distributions.constraints import Constraint, positive, real
 
 from mixzoo.guides.base import ConjugateGuide, Guide
-from mixzoo.guides.categorical import expected_log
+from mixzoo.guides.dirichlet import expected_log
 from mixzoo.guides.logit import LogitGuide
 from mixzoo.models.markov.chain import (
     INITIAL,

@@ -1,28 +1,17 @@
 """q(probability[k]) = Dirichlet(concentration[k])"""
 
-import pyro.distributions as dist
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
-from torch.distributions.constraints import Constraint, positive
 
-from mixzoo.guides.base import ConjugateGuide
-from mixzoo.guides.categorical import expected_log
+from mixzoo.guides.dirichlet import DirichletGuide, expected_log
 from mixzoo.models.families.joint.multinomial import Multinomial
 from mixzoo.models.part import Natural, Statistics
 from mixzoo.models.spaces import Parameters
 
 
-class MultinomialGuide(ConjugateGuide[Multinomial]):
+class MultinomialGuide(DirichletGuide[Multinomial]):
     form_type = Multinomial
     prior_types = {"probability": torch.distributions.Dirichlet}
-
-    @property
-    def supports(self) -> dict[str, Constraint]:
-        return {"concentration": positive}
-
-    def posterior(self, concentration: Tensor) -> dict[str, Distribution]:
-        return {"probability": dist.Dirichlet(concentration)}
 
     def expected_natural(self, concentration: Tensor) -> Natural:
         return Natural(expected_log(concentration))

@@ -1,4 +1,4 @@
-"""Pyro mixture models for counts, yes/no answers and multiple-choice answers."""
+"""Pyro mixture models for answers, counts and measurements, also as they change over time."""
 
 from importlib import import_module
 from pathlib import Path

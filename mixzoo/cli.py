@@ -32,7 +32,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="mixzoo", description="Cluster counts and answers with mixture models.")
+    parser = _Parser(prog="mixzoo", description="Cluster answers, counts and measurements.")
     parser.add_argument("--version", action="version", version=f"mixzoo {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
 

@@ -17,7 +17,7 @@ from mixzoo.analysis.explaining.relations import Relations, relate_fit
 from mixzoo.analysis.health import FitWarning, NotConverged, unused_prior
 from mixzoo.analysis.selection import Sweep, sweep
 from mixzoo.analysis.thresholds import MATCHING_ROWS
-from mixzoo.commands.scoring import row_keys
+from mixzoo.assignments import row_keys
 from mixzoo.config import InferenceOptions, OutputOptions, default_methods, validated
 from mixzoo.data.detect.labels import label_groups
 from mixzoo.data.errors import InputError, suggestion
@@ -126,9 +126,7 @@ def compare(
     label, given = source.options.label, None
     if labels is not None:
         given = label_groups(
-            sheet_of(pd.DataFrame({"label": _as_column(labels)}), source.options),
-            "label",
-            source.options.day_first,
+            sheet_of(pd.DataFrame({"label": _as_column(labels)}), source.options), "label"
         )
         if len(given) != (n_rows := sum(map(len, source.sheets()))):
             raise InputError(f"there are {len(given)} labels for {n_rows} rows")
@@ -145,7 +143,7 @@ def compare(
         comparison.add(row_keys(source, sheet), assigned[0], assigned[1], table.frequency)
         groups = None if given is None else given[passed : passed + len(sheet)]
         if groups is None and label is not None:
-            groups = label_groups(sheet, label, source.options.day_first)
+            groups = label_groups(sheet, label)
         if groups is not None:
             comparison.add_labels(groups, assigned, table.frequency)
         passed += len(sheet)

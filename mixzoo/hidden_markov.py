@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from mixzoo.analysis.dynamics.forecast import forecast
 from mixzoo.analysis.dynamics.tables import Dynamics, with_dynamics
-from mixzoo.commands.scoring import assignment_columns
+from mixzoo.assignments import assignment_columns
 from mixzoo.data.errors import InputError
 from mixzoo.data.options import ROW_ORDER
 from mixzoo.data.sequences.assembly import counted
@@ -154,7 +154,7 @@ class HiddenMarkov(Mixture):
         frame = fit.schema.decode(simulate(fit.overall, len(z), seed_from(rng), z=z)[0].numpy())
         clock, name = fit.schema.clock, self._data_options().id
         assert clock is not None
-        times = clock.spelt((clock.first_wave or 0) + clock.step * np.arange(n_samples))
+        times = clock.spelt(clock.earliest + clock.step * np.arange(n_samples))
         frame.insert(0, clock.name, np.tile(times, n_sequences))
         if name or n_sequences > 1:
             frame.insert(0, name or PERSON, np.arange(1, n_sequences + 1).repeat(n_samples))

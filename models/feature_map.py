@@ -3,7 +3,8 @@
 Coefficients and statistics are [..., K, F]: the constant feature and any covariates, then each
 family's ``T(x)`` and, if its block has missing cells, an indicator of each of those. Where
 exposures multiply the normalizer, they stand in the place of those indicators. With covariates,
-both go on past F with what the membership's normalizer takes and gives.
+both go on past F with what the membership's normalizer takes and gives. A chain's go on
+with its table of moves.
 """
 
 from collections.abc import Iterable, Sequence

@@ -235,7 +235,7 @@ class MixtureModel:
 
     @property
     def logit(self) -> Logit | None:
-        """The membership, if it has covariates."""
+        """The membership of a plain mixture with covariates. A chain's logits are its own."""
         return self.membership if isinstance(self.membership, Logit) else None
 
     @property

@@ -19,6 +19,7 @@ SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 def pytest_collection_finish():
     gc.freeze()  # or each collection of garbage would go through all of PyTorch's objects
+    gc.set_threshold(50_000)
 
 
 def pytest_runtest_setup(item):

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pyro
-import pyro.distributions as dist
 import pytest
 import torch
 from chains import ITEMS, KEYS, MOVES, VARIANTS, all_paths, fit, panel
@@ -13,9 +12,20 @@ from pyro.infer import TraceEnum_ELBO, infer_discrete
 from scipy import stats
 from scipy.special import logsumexp, softmax
 from sklearn.base import clone
+from test_own_parts import Geometric
 
-from mixzoo import DataWarning, HiddenMarkov, InputError, Mixture, compare, load, relate, select
-from mixzoo.models import Family
+from mixzoo import (
+    DataWarning,
+    FitWarning,
+    HiddenMarkov,
+    InputError,
+    Mixture,
+    compare,
+    load,
+    relate,
+    report,
+    select,
+)
 from mixzoo.models.markov import lanes
 from mixzoo.models.markov.trellis import Trellis
 
@@ -164,6 +174,23 @@ def test_covariates_are_found_with_errors_that_follow_the_likelihood():
     assert model.wald_tests_.statistic[0] == pytest.approx(ratio, rel=0.1)
 
 
+def test_covariates_whose_effects_cannot_be_measured_are_named():
+    with pytest.warns(FitWarning, match="Left out as collinear: 'twice'"):
+        fit(PANEL.assign(twice=2 * PANEL.dose), covariates=["dose", "twice"])
+    frame = PANEL.assign(cured=np.where((PANEL.person < 50) & (PANEL.wave > 1), "yes", "no"))
+    frame.loc[frame.cured == "yes", ITEMS] = 0
+    with pytest.warns(FitWarning, match="In the moves from state .: No row with 'cured=yes'"):
+        model = fit(frame, covariates="cured", covariates_on="transitions")
+    lines = [own.get_text() for own in report.plot_odds_ratios(model).get_yticklabels()]
+    assert [line[-6:] for line in lines] == ["from 0", "from 1"]
+
+
+def test_too_many_parameters_for_errors_cost_no_estimate(monkeypatch):
+    expected = fit(PANEL, covariates="dose").transitions_
+    monkeypatch.setattr("mixzoo.analysis.thresholds.MOST_PARAMETERS", 5)
+    np.testing.assert_allclose(fit(PANEL, covariates="dose").transitions_, expected)
+
+
 def test_frequencies_and_weights_count_people():
     times = 1 + PANEL.person % 3
     copies = PANEL.loc[PANEL.index.repeat(times)]
@@ -270,13 +297,6 @@ def test_a_saved_model_opens_whole(variant, method, tmp_path):
 
 
 def test_a_family_of_ones_own_needs_nothing_more():
-    class Geometric(Family):
-        def prior(self):
-            return {"p": dist.Beta(1.0, 1.0)}
-
-        def distribution(self, p):
-            return dist.Geometric(p)
-
     rng = np.random.default_rng(0)
     states = (rng.random(1500) < 0.05).cumsum() % 2
     waits = rng.geometric(np.where(states, 0.1, 0.7))
@@ -304,7 +324,17 @@ def test_a_cycle_is_found_and_priors_and_initial_values_are_followed():
     held = fit(PANEL, "svi", prior={"transitions": 1e6})
     np.testing.assert_allclose(held.transitions_, 0.5, atol=1e-3)
     given = fit(PANEL, n_init=1, n_steps=0, init={"weights": [0.6, 0.4], "transitions": MOVES})
-    np.testing.assert_allclose(given.transitions_, MOVES)
+    np.testing.assert_allclose([given.initial_, *given.transitions_], [[0.6, 0.4], *MOVES])
+
+
+@pytest.mark.parametrize("way", [1, -1])
+def test_a_prior_for_a_cycle_numbers_the_states_along_it(way):
+    rng, cycle = np.random.default_rng(0), np.roll(np.eye(3), way, 1)
+    counts = rng.poisson(np.array([2, 12, 30])[(rng.random(200) < 0.95).cumsum() % 3])
+    prior = {"transitions": 1 + 20 * cycle, "initial": 2}
+    model = HiddenMarkov("poisson", 3, prior=prior, n_init=12, random_state=0).fit(counts)
+    np.testing.assert_allclose(model.transitions_, cycle, atol=0.15)
+    assert not model.result_.warnings
 
 
 @pytest.mark.parametrize(

@@ -339,4 +339,5 @@ def test_ambiguous_dates_are_not_guessed(file):
     sheet = Source(file(["day,n", "01/02/2024,1", "03/02/2024,1"])).first
     with pytest.raises(InputError, match=r"data\.day_first"):
         label_groups(sheet, "day")
-    assert list(label_groups(sheet, "day", day_first=True)) == ["Thursday", "Saturday"]
+    sheet.options = sheet.options.model_copy(update={"day_first": True})
+    assert list(label_groups(sheet, "day")) == ["Thursday", "Saturday"]

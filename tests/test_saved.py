@@ -66,6 +66,14 @@ def test_a_kept_model_with_covariates_a_group_and_a_design_opens():
     assert (len(model.group_weights_), len(model.invariance_.items)) == (4, 6)
 
 
+def test_a_kept_model_of_sequences_opens():
+    model = load(KEPT / "version2_panel.mixzoo")
+    rows = pd.DataFrame({"person": 1, "wave": ["2024-01", "2024-03"], "dose": 0.5, "a": [0, 1]})
+    rows = rows.reindex(columns=[*rows, *"bcd"])
+    assert model.score_samples(rows).sum() == pytest.approx(-1.3759038)
+    assert model.dynamics_.transitions.sd.notna().all() and len(model.coefficients_) == 6
+
+
 def rewritten(tmp_path, change, **arrays):
     content = dict(np.load(KEPT / "version1.mixzoo"))
     description = json.loads(content["description"].tobytes())

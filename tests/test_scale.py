@@ -1,6 +1,7 @@
 """Chunks, streams, minibatches, workers and checkpoints all give the in-memory answer."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -89,19 +90,21 @@ def arguments(tmp_path, monkeypatch):
 
 
 def torchrun(script, *arguments):
+    """A script's workers are forked, so that PyTorch is imported once and not three times."""
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
     loopback = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    command = [sys.executable, *launcher, *loopback, script, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=200)
+    forked = ["--start-method=fork", "--run-path"] * (script != "-m")
+    command = [sys.executable, *launcher, *loopback, *forked, script, *arguments]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    return subprocess.run(command, capture_output=True, text=True, timeout=200, env=environment)
 
 
 def estimates(folder):
     return pd.read_csv(f"{folder}/parameters.csv")
 
 
-def test_two_workers_equal_one(arguments, monkeypatch):
+def test_two_workers_equal_one(arguments):
     extra = [f"--set=inference.{own}" for own in ("batch_size=701", "n_steps=30", "methods=svi")]
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
     done = torchrun("-m", "mixzoo", "train", *arguments, *extra)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("Results are in") == 1

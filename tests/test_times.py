@@ -193,6 +193,21 @@ def test_new_dates_are_in_the_order_of_day_and_month_that_training_showed():
     assert list(ahead.wave) == [pd.Timestamp("2024-02-12")]
 
 
+def test_new_rows_are_read_and_written_as_the_training_rows_were(tmp_path):
+    wide = WHOLE.pivot(index="person", columns="wave", values=ITEMS)
+    wide.columns = [f"{name}_w{wave}" for name, wave in wide.columns]
+    with pytest.warns(DataWarning, match="a column for each of 5 waves"):
+        model = fit(wide.reset_index(drop=True), id=None, time=None, columns=None, **QUICK)
+    assert model.score_samples(WHOLE).sum() == pytest.approx(model.log_likelihood_)
+    hours = pd.date_range("2024-01-01 08:00", periods=300, freq="h", tz="Europe/Paris")
+    model = fit(series := WHOLE.assign(wave=hours), id=None, **QUICK)
+    assert model.forecast(series).wave[0] == hours[-1] + pd.Timedelta("1h")
+    model = fit(WHOLE.assign(wave=1700 + WHOLE.index), id=None, **QUICK)
+    assert list(model.sample(2)[0].wave) == [1700, 1701]
+    with pytest.raises(InputError, match="'wave' looks like the time"):
+        fit(WHOLE, time=None, columns=None)
+
+
 def test_new_times_must_lie_on_the_steps(expected):
     for change, message in (-1, "before the model's first wave"), (0.5, "between two steps"):
         with pytest.raises(InputError, match=message):

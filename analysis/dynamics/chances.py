@@ -10,7 +10,7 @@ from torch import Tensor
 
 from mixzoo.analysis import thresholds
 from mixzoo.analysis.explaining.coefficients import Coefficients
-from mixzoo.analysis.uncertainty.normal_intervals import information_of, refuse_if_too_large
+from mixzoo.analysis.uncertainty.normal_intervals import information_of, n_places
 from mixzoo.data.covariates import INTERCEPT
 from mixzoo.inference.result import Fit
 from mixzoo.models.markov.chain import INITIAL, TRANSITIONS
@@ -103,6 +103,7 @@ def _covariance(fit: Fit, chain: LogitMarkov) -> tuple[Tensor, Parameters]:
     places = free.split(torch.arange(free.width, device="cpu"))
     if fit.draws is not None:
         return free.join(fit.draws).flatten(end_dim=1).T.cov(), places
-    refuse_if_too_large(fit)
+    if n_places(fit) > thresholds.MOST_PARAMETERS:  # the estimates are still of use
+        return torch.full([free.width] * 2, torch.nan, dtype=torch.float64, device="cpu"), places
     information = information_of(fit, fit.training_data(), thresholds.COEFFICIENT_PRIOR_POWERS)
     return information.spread().of_membership.cpu(), places

@@ -34,6 +34,8 @@ def forecast(
     keys[keys.columns[-1]] = clock.spelt(
         longer.start.repeat(n_steps) + clock.step * longer.wave[steps]
     )
+    if clock.has_zone:
+        keys[keys.columns[-1]] = keys[keys.columns[-1]].dt.tz_localize("UTC")
     points = points_of(fit.schema.stored_columns)
     names = [f"expected_{own.column.name}" + f"={own.level}" * bool(own.level) for own in points]
     expected = pd.DataFrame(chances @ profile_at(fit, fit.parameters).numpy(), columns=names)

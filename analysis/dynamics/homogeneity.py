@@ -1,12 +1,9 @@
 """The likelihood-ratio test that the transitions are the same at all waves."""
 
-import math
-
 import pandas as pd
-from scipy.special import chdtrc
 
 from mixzoo.analysis import thresholds
-from mixzoo.analysis.criteria import information_criteria
+from mixzoo.analysis.likelihood_ratio import ratio_test
 from mixzoo.analysis.uncertainty.design_effect import design_effect
 from mixzoo.inference import fitting
 from mixzoo.inference.assignment import Scorer
@@ -41,21 +38,8 @@ def homogeneity_table(fit: Fit, settings: Settings) -> pd.DataFrame:
     widened = 0.999 * tied.parameters[TRANSITIONS][:, None] + 0.001 / fit.n_components
     start = {**tied.parameters, TRANSITIONS: widened.repeat(1, n_moves, 1)}
     free = fitted(n_moves, start, *[own] * is_by_wave)
-    same, apart, n_same = tied.log_likelihood, free.log_likelihood, tied.n_parameters
     # The moves into and out of a wave that nobody attended are seen only as their product.
     n_hidden = len(patterns.sequences.empty_waves) * fit.n_components * (fit.n_components - 1)
-    n_apart = free.n_parameters - n_hidden
-    # Under a design the statistic is scaled by the mean design effect (Rao and Scott, 1984).
-    statistic, df = 2 * max(apart - same, 0) / design_effect(fit), n_apart - n_same
-    pairs = (same, n_same), (max(apart, same), n_apart)
-    return pd.DataFrame(
-        {
-            "transitions": ["same", "by_wave"],
-            "log_likelihood": [value for value, _ in pairs],
-            "n_parameters": [n_same, n_apart],
-            "bic": [information_criteria(*pair, fit.n_rows)["bic"] for pair in pairs],
-            "statistic": [math.nan, statistic],
-            "df": [math.nan, df],
-            "p_value": [math.nan, float(chdtrc(df, statistic))],
-        }
-    )
+    df = free.n_parameters - n_hidden - tied.n_parameters
+    best = max(free.log_likelihood, tied.log_likelihood)
+    return ratio_test("transitions", ("same", "by_wave"), tied, best, df, design_effect(fit))

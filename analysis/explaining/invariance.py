@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 import torch
-from scipy.special import chdtrc
 from torch import Tensor
 
 from mixzoo.analysis import thresholds
-from mixzoo.analysis.criteria import information_criteria
+from mixzoo.analysis.likelihood_ratio import ratio_test
 from mixzoo.analysis.uncertainty.design_effect import design_criteria, design_effect
 from mixzoo.data.blocks import is_missing
 from mixzoo.data.covariates import Covariates
@@ -75,7 +74,7 @@ def with_invariance(fit: Fit, settings: Settings) -> Fit:
     statistic = 2 * torch.stack(gains).nan_to_num().sum(0).clamp(min=0).cpu().numpy()
     items = pd.DataFrame({"item": names, "statistic": statistic, "df": df})
     items = items.iloc[np.argsort(-statistic / df.clip(min=1), kind="stable")]
-    table = _comparison(shared, separate, int(df.sum()))
+    table = ratio_test("item_parameters", ("shared", "separate"), shared, separate, int(df.sum()))
     if fit.design_df is not None:
         effect, pairs = design_effect(fit), table[["log_likelihood", "n_parameters"]].to_numpy()
         by_design = [design_criteria(own, int(p), fit.n_rows, effect)["dbic"] for own, p in pairs]
@@ -161,19 +160,3 @@ def _gains(data: Dataset, shared: Parameters) -> Tensor:
         for form, sums, after, before in list(by_family)[1:]
     ]
     return torch.cat([own.reshape(len(own), -1) for own in gains], 1).sum(0)
-
-
-def _comparison(shared: Fit, separate: float, df: int) -> pd.DataFrame:
-    ratio = max(0.0, 2 * (separate - shared.log_likelihood))
-    fits = (shared.log_likelihood, shared.n_parameters), (separate, shared.n_parameters + df)
-    return pd.DataFrame(
-        {
-            "item_parameters": ["shared", "separate"],
-            "log_likelihood": [own[0] for own in fits],
-            "n_parameters": [own[1] for own in fits],
-            "bic": [information_criteria(*own, shared.n_rows)["bic"] for own in fits],
-            "statistic": [math.nan, ratio],
-            "df": [math.nan, df],
-            "p_value": [math.nan, chdtrc(df, ratio) if df else math.nan],
-        }
-    )

@@ -150,7 +150,8 @@ def _can_be_trusted(fit: Fit, sd: Tensor) -> bool:
         return fit.n_rows >= thresholds.FEWEST_NORMAL_ROWS
     spread = shares * (1 - shares)
     # The variance of each weight's logit, beyond what counting known members would leave.
-    blur = (sd**2 - spread / fit.n_rows) / spread**2
+    # A chain's shares are of these very rows, so counting leaves none.
+    blur = (sd**2 - (fit.schema.clock is None) * spread / fit.n_rows) / spread**2
     sharp = (blur < thresholds.MOST_BLUR**2) & (
         shares * fit.n_rows >= thresholds.FEWEST_NORMAL_ROWS
     )

@@ -41,6 +41,12 @@ def is_day_first(sheet: Sheet, name: str, usual: bool | None = None) -> bool | N
     return usual
 
 
+def is_zoned(sheet: Sheet, name: str) -> bool:
+    if isinstance(stored := sheet.cells(name).values, pd.DatetimeIndex):
+        return stored.tz is not None
+    return bool(_texts(sheet, name).str.contains(r":\d\d.*(?:Z|UTC|[+-]\d\d:?\d\d)$").any())
+
+
 def period_of(sheet: Sheet, name: str) -> Period | None:
     """What follows the year, if all the numbers are like 202403, 20240315 or 1990.1."""
     numbers = sheet.cells(name).numbers[sheet.cells(name).counts() > 0]

@@ -11,14 +11,14 @@ from mixzoo.data.spelling import level_key, level_order
 WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
 
 
-def label_groups(sheet: Sheet, name: str, day_first: bool | None = None) -> "pd.Categorical[str]":
+def label_groups(sheet: Sheet, name: str) -> "pd.Categorical[str]":
     """Each row's group. Dates become weekdays. Weekdays, scales and labelled codes are ordered."""
     cells, declared = sheet.cells(name), sheet.declared(name)
     counts = cells.counts()
     # A day without its year has no weekday.
     dated = cells.matching(spelling.DATE) & cells.matching(r"\d\D+\d")
     if counts.any() and dated[counts > 0].all():
-        day_first = is_day_first(sheet, name) if day_first is None else day_first
+        day_first = is_day_first(sheet, name)
         days = read_dates(sheet, name, day_first).dt.day_of_week.fillna(-1).to_numpy(int)
         return pd.Categorical.from_codes(cells.per_row(days, -1), pd.Index(WEEKDAYS), ordered=True)
     spelt: dict[str, str] = {}

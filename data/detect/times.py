@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from mixzoo.data import spelling
 from mixzoo.data.cells import Cells
-from mixzoo.data.detect.dates import is_day_first, period_of, read_dates
+from mixzoo.data.detect.dates import is_day_first, is_zoned, period_of, read_dates
 from mixzoo.data.errors import InputError, listing
 from mixzoo.data.sequences.clock import Clock, Unit
 from mixzoo.data.sheet import Sheet
@@ -126,7 +126,8 @@ def _on_calendar(sheet: Sheet, name: str, known: Clock | None) -> tuple[Times, C
     elif days[used].day.nunique() == 1 or days[used].is_month_end.all():
         unit = "month"
     unit = known.unit if known is not None and known.is_calendar else unit
-    clock = Clock(name, unit, day_first=day_first, period=period)
+    has_zone = unit == "second" and is_zoned(sheet, name)
+    clock = Clock(name, unit, has_zone=has_zone, day_first=day_first, period=period)
     if unit == "month":
         return np.asarray(12.0 * (days.year - 1970) + days.month - 1), clock
     since = (days if unit == "day" else instants) - pd.Timestamp(0)

@@ -87,6 +87,6 @@ def counted(people: Assembled) -> tuple[Sequences, Design | None]:
 
 def patterns_of(sequences: Sequences, design: Design | None = None) -> Patterns:
     """The rows of all steps together, which is all that the families need."""
-    patterns = Patterns([sequences.counted_rows], memory=1 << 62)
+    patterns = Patterns.held(sequences.counted_rows)
     patterns.sequences, patterns.design = sequences, design
     return patterns

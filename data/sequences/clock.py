@@ -24,7 +24,9 @@ class Clock:
     around: tuple[str, ...] = ()  # the text before and after a number, as in "wave 3"
     step: float = 1.0
     first_wave: float | None = None  # where all sequences begin, unless each has its own start
+    earliest: float = 0.0
     n_waves: int = 1  # the steps of the longest sequence
+    has_zone: bool = False  # so that its seconds are in UTC
     day_first: bool | None = None
     period: Period | None = None  # what follows the year in a number such as 202403
 

@@ -26,6 +26,7 @@ _MARKED = (
     rf"(?P<stem>)(?=wave|time){_MARK}",
 )
 _NUMBERED = rf"(?P<stem>.*?){_GAP}*(?P<wave>\d+)"
+_TIME = re.compile(r"(?i)wave|time|year|month|week|day|date|visit|round")
 Stems = dict[str, dict[Any, str]]  # each item's column in each wave
 
 
@@ -54,6 +55,11 @@ def with_times(sheets: list[Sheet], options: DataOptions) -> Timed:
     if stems := _stems(first.names if first.named else [], options):
         return _lengthened(sheets, options, stems)
     if options.waves is None:
+        if options.columns is None and (names := [*filter(_TIME.fullmatch, first.names)]):
+            raise InputError(
+                f"{names[0]!r} looks like the time; name it in data.time or, to take the rows in "
+                "their order, list the items in data.columns"
+            )
         return _in_their_order(sheets, options)
     raise InputError(
         f"data.waves finds no columns such as q1_w1 and q1_w2 among {listing(first.names)}"
@@ -122,7 +128,7 @@ def _lengthened(sheets: list[Sheet], options: DataOptions, stems: Stems) -> Time
             columns[WAVE] = pd.Categorical.from_codes(times, pd.Index(options.waves), True)
         columns |= {stem: _interleaved(sheet, own, waves) for stem, own in stems.items()}
         frame = sheet.frame[[*map(sheet.find, others)]].iloc[rows].assign(**columns)
-        declared = {stem: sheet.declared(next(iter(own.values()))) for stem, own in stems.items()}
+        declared = {stem: _over_waves(sheet, own) for stem, own in stems.items()}
         declared |= {name: replace(sheet.declared(name), is_of_person=True) for name in others}
         declared[WAVE] = Declared(order=options.waves if isinstance(options.waves, tuple) else ())
         lengthened.append(replace(sheet, frame=frame, options=options, declarations=declared))
@@ -130,6 +136,14 @@ def _lengthened(sheets: list[Sheet], options: DataOptions, stems: Stems) -> Time
     what = f"Read as items with a column for each of {len(waves)} waves"
     notes = [Note(what, listing(stems), "data.waves says so.")] * (options.waves is None)
     return Timed(lengthened, options, notes, len(waves))
+
+
+def _over_waves(sheet: Sheet, columns: dict[Any, str]) -> Declared:
+    """A code may first be declared in a later wave."""
+    each = [sheet.declared(name) for name in columns.values()]
+    labels = {code: label for own in reversed(each) for code, label in own.labels.items()}
+    missing = tuple(dict.fromkeys(code for own in each for code in own.missing))
+    return replace(each[0], labels=labels, missing=missing)
 
 
 def _interleaved(sheet: Sheet, columns: dict[Any, str], waves: Sequence[Any]) -> Any:

@@ -89,7 +89,7 @@ class Timeline:
         is_shared = start == "first_wave" or (start == "auto" and is_panel)
         since = times - (first if is_shared else self.start[self.person])
         step = 1.0 if clock.unit == "label" else _common_step(np.unique(since))
-        return replace(clock, step=step, first_wave=first if is_shared else None)
+        return replace(clock, step=step, earliest=first, first_wave=first if is_shared else None)
 
     def _on_grid(self, since: Times, clock: Clock) -> NDArray[np.int64]:
         steps, lines, names = since / clock.step, self.lines, [self._time]

@@ -154,7 +154,7 @@ class Dataset:
             return self
         sample = self.patterns.sample(size)
         weighted = sample.with_frequency(sample.frequency * self.patterns.n_rows / size)
-        patterns = Patterns([weighted], memory=1 << 62)
+        patterns = Patterns.held(weighted)
         return replace(self, patterns=patterns, row_weight=self.patterns.n_rows / size)
 
     def as_batch(self, size: int) -> Batch:

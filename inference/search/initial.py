@@ -70,7 +70,10 @@ def with_given(
     change = (model.space.flatten(projected) - model.space.flatten(starts)).abs()
     if not (change[:, model.space.bounds[1] == 1] < _ROUNDING).all():
         raise InputError("in init, the weights and each item's probabilities must add up to 1")
-    return {**projected, **membership.with_shares(projected[SHARES])} if model.logit else projected
+    if not (model.logit or (membership.keeps_shares and SHARES in given)):
+        return projected
+    from_shares = membership.with_shares(projected[SHARES])
+    return {**projected, **{n: x for n, x in from_shares.items() if model.logit or n not in given}}
 
 
 def _by_column(values: Any, name: str, columns: list[str]) -> dict[str, Any]:

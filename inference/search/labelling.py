@@ -5,6 +5,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from mixzoo.models.families.base import Family
+from mixzoo.models.markov.chain import TRANSITIONS, Markov
 from mixzoo.models.membership.base import Membership
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.spaces import Parameters
@@ -13,7 +14,7 @@ from mixzoo.models.spaces import Parameters
 def priors_differ(model: MixtureModel) -> bool:
     """Whether it matters to the prior which cluster has which number."""
     pull = _pull_of_prior(model.membership)
-    alike = torch.allclose(pull, pull[0], rtol=1e-9)
+    alike = torch.allclose(pull, pull[0], rtol=1e-9) and not _favours_some_moves(model)
     return not alike or any(map(_differs_by_component, model.families))
 
 
@@ -26,7 +27,16 @@ def order_by_priors(model: MixtureModel, parameters: Parameters) -> Tensor:
 def exchangeable(model: MixtureModel, parameters: Parameters) -> Tensor:
     """[K, K]: which components have the same prior. A broken stick's order means nothing."""
     own = _log_priors(model, parameters, of_weights=not model.membership.leaves_empty)
-    return torch.isclose(own[:, None], own, rtol=1e-7).all(-1)
+    alike = torch.isclose(own[:, None], own, rtol=1e-7).all(-1)
+    return alike.diag().diag() if _favours_some_moves(model) else alike
+
+
+def _favours_some_moves(model: MixtureModel) -> bool:
+    """A prior for a cycle treats all states alike, but other numbers could reverse the cycle."""
+    if not isinstance(chain := model.membership, Markov):
+        return False
+    given = chain.concentration(TRANSITIONS, (chain.n_components,) * 2)
+    return len(given[torch.eye(len(given), device=given.device) == 0].unique()) > 1
 
 
 def _log_priors(model: MixtureModel, parameters: Parameters, of_weights: bool = True) -> Tensor:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mixzoo.assignments import assignment_columns, row_keys
 from mixzoo.commands.overwriting import check_output_file
-from mixzoo.commands.scoring import assignment_columns, row_keys
 from mixzoo.data.errors import InputError, Note, counted, merged
 from mixzoo.data.readers.files import BINARY, is_scored_table
 from mixzoo.data.scratch import staged

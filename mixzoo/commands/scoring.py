@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,35 +11,16 @@ from numpy.typing import NDArray
 from mixzoo.analysis.agreement import Comparison, Confusion
 from mixzoo.analysis.selection import Sweep
 from mixzoo.analysis.thresholds import MATCHING_ROWS, MOST_GROUPS
+from mixzoo.assignments import assignment_columns, row_keys
 from mixzoo.data.detect.labels import label_groups
 from mixzoo.data.encoding import refuse_failed_formulas
 from mixzoo.data.errors import InputError
 from mixzoo.data.sheet import Frequency, Sheet
 from mixzoo.data.source import Source
-from mixzoo.data.spelling import spell
 from mixzoo.data.table import Table
 from mixzoo.inference.assignment import Assigned, Scorer
 from mixzoo.inference.decoding import assigner
-from mixzoo.inference.result import Fit
 from mixzoo.report.csv_files import Lines, append_lines, csv_lines
-
-
-def row_keys(source: Source, sheet: Sheet) -> pd.DataFrame:
-    """What identifies each row: its id, or else its place; then its label and frequency."""
-    options, keys = source.options, pd.DataFrame(index=sheet.frame.index)
-    if options.id is None:
-        keys = keys.assign(file=sheet.source) if source.several_files else keys
-        keys["row"] = sheet.frame.index
-    for name in options.reserved:
-        column = sheet.frame[sheet.find(name)]
-        if labels := sheet.declared(name).labels if name == options.label else None:
-            column = column.map(lambda code: labels.get(spell(code), code), na_action="ignore")
-        if column.dtype == object:  # a workbook's cells
-            column = column.map(spell, na_action="ignore")
-        keys[source.first.find(name)] = (
-            column.to_numpy() if column.dtype.kind in "iuf" else column.astype("string").array
-        )
-    return keys
 
 
 def check_keys(source: Source) -> None:
@@ -52,7 +33,7 @@ def check_keys(source: Source) -> None:
                 refuse_failed_formulas(sheet, name)
         if options.label is None:
             return []
-        return list(label_groups(sheet, options.label, options.day_first).categories)
+        return list(label_groups(sheet, options.label).categories)
 
     for own in source.each(groups_in) if options.id or options.label else ():
         groups.update(own)
@@ -61,18 +42,6 @@ def check_keys(source: Source) -> None:
                 f"the label {options.label!r} has more than {MOST_GROUPS:,} groups, the limit; "
                 "to copy it to the output, make it data.id"
             )
-
-
-def assignment_columns(keys: pd.DataFrame, assigned: dict[str, Assigned], fit: Fit) -> pd.DataFrame:
-    """``assigned`` is keyed by the prefix of each fit's columns. All have the names of ``fit``."""
-    columns: dict[str, Any] = {}
-    for prefix, (clusters, probabilities) in assigned.items():
-        columns[f"{prefix}cluster"] = clusters
-        if fit.names:
-            columns[f"{prefix}cluster_name"] = pd.array(fit.cluster_names, "string").take(clusters)
-        columns |= {f"{prefix}probability_{k}": p for k, p in enumerate(probabilities.T.round(9))}
-    clashes = {name: f"{name}_input" for name in keys.columns if name in columns}
-    return keys.rename(columns=clashes).assign(**columns)
 
 
 @dataclass
@@ -108,7 +77,7 @@ def write_assignments(folder: Path, source: Source, sweep: Sweep) -> Tallies:
     def scored(sheet: Sheet, table: Table) -> _Scored:
         keys, assigned = row_keys(source, sheet), [assign(table) for assign in assigners]
         named = {f"{fit.method}_": own for fit, own in zip(chosen, assigned, strict=False)}
-        groups = None if label is None else label_groups(sheet, label, source.options.day_first)
+        groups = None if label is None else label_groups(sheet, label)
         lines = csv_lines(assignment_columns(keys, named, chosen[0]))
         return _Scored(lines, keys, assigned, groups, table.frequency)
 

@@ -61,12 +61,6 @@ class Chain(Membership):
     def fitted_to(self, counts: Tensor, previous: Parameters | None) -> Parameters:
         """The M-step, from the counts of the moves."""
 
-    def own(self, parameters: Parameters) -> dict[str, Tensor]:
-        return {name: parameters[name] for name in (SHARES, *self.priors) if name in parameters}
-
-    def qualified(self, own: Parameters) -> dict[str, Tensor]:
-        return self.own(own)
-
     def shares(self, *args: Any, **parameters: Any) -> Tensor:
         shares: Tensor = parameters[SHARES]
         return shares
@@ -150,11 +144,11 @@ class Markov(Chain):
     ) -> None:
         self.n_components, self.device, self.n_waves = n_components, torch.device(device), n_waves
         self.given, self.n_kinds = copy.deepcopy(dict(prior or {})), n_waves or 1
-        of_moves = self._concentration(TRANSITIONS, (n_components, n_components))
+        of_moves = self.concentration(TRANSITIONS, (n_components, n_components))
         of_moves = of_moves if n_waves is None else of_moves[:, None].expand(-1, n_waves, -1)
         rank = of_moves.dim() - 1
         self.priors = {
-            INITIAL: dist.Dirichlet(self._concentration(INITIAL, (n_components,))),
+            INITIAL: dist.Dirichlet(self.concentration(INITIAL, (n_components,))),
             TRANSITIONS: dist.Dirichlet(of_moves).to_event(rank),
         }
         self.supports = self.prior_supports = {
@@ -162,7 +156,7 @@ class Markov(Chain):
             TRANSITIONS: constraints.independent(constraints.simplex, rank),
         }
 
-    def _concentration(self, name: str, shape: tuple[int, ...]) -> Tensor:
+    def concentration(self, name: str, shape: tuple[int, ...]) -> Tensor:
         try:
             numbers = np.broadcast_to(np.asarray(self.given.get(name, 1.0), np.float64), shape)
         except (TypeError, ValueError):

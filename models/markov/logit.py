@@ -151,5 +151,5 @@ def bases_of(covariates: Covariates, sequences: Sequences, on: CovariatesOn) -> 
     ):
         counts = np.bincount(sequences.kind, sequences.of_steps * steps, len(values))
         table = Table((), counts if is_used else np.ones(len(values)), {COVARIATES: values})
-        bases[name] = Basis.of(covariates, Patterns([table if is_used else table[:1]], 1 << 62))
+        bases[name] = Basis.of(covariates, Patterns.held(table if is_used else table[:1]))
     return bases

@@ -50,6 +50,14 @@ class Membership(Part, KernelForm):
     def with_shares(self, shares: Tensor) -> Parameters:
         """The parameters that give these shares [..., K]."""
 
+    def own(self, parameters: Parameters) -> dict[str, Tensor]:
+        if not self.keeps_shares:
+            return super().own(parameters)
+        return {name: parameters[name] for name in (SHARES, *self.priors) if name in parameters}
+
+    def qualified(self, own: Parameters) -> dict[str, Tensor]:
+        return self.own(own) if self.keeps_shares else super().qualified(own)
+
     def reshared(self, parameters: Parameters, shares: Tensor) -> Parameters:
         """The same, but as like those among these ``parameters`` as can be."""
         return self.with_shares(shares)

@@ -85,12 +85,6 @@ class Logit(Membership):
             logits = torch.where(rows.incomplete[:, None], overall, logits)
         return dist.Categorical(logits=logits)
 
-    def own(self, parameters: Parameters) -> dict[str, Tensor]:
-        return {name: parameters[name] for name in (SHARES, "coefficients") if name in parameters}
-
-    def qualified(self, own: Parameters) -> dict[str, Tensor]:
-        return self.own(own)
-
     def shares(self, coefficients: Tensor, weights: Tensor | None = None) -> Tensor:
         """Without the weights, those at the covariates' means."""
         return coefficients[..., 0].softmax(-1) if weights is None else weights

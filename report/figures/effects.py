@@ -52,13 +52,16 @@ def plot_odds_ratios(source: Any, ax: Axes | None = None) -> Axes:
     An amount's is for a round step near its SD. Past 40 terms, the clearest are drawn.
     """
     table = odds_ratios(_table_of(source, "coefficients"), _FARTHEST).dropna(subset="estimate")
+    is_of_moves = "origin" in table
+    if is_of_moves:
+        origins = ["at the start" if pd.isna(k) else f"from {k:g}" for k in table["origin"]]
+        table = table.assign(line=table["line"] + ", " + origins)
     clearest = table.groupby("term")["p_value"].min().fillna(1).nsmallest(MOST_LINES).index
     ax = _dots(ax, table[table["term"].isin(clearest)])
     ax.axvline(1, color="#888888", lw=0.8, zorder=0)
     reference = table["against"].iloc[0] if "against" in table and len(table) else "cluster 0"
-    ax.set(
-        xscale="log", xlabel=f"odds ratio against {as_typed(reference, 24)}, with its 95% interval"
-    )
+    against = as_typed(reference, 24) + " or staying" * is_of_moves
+    ax.set(xscale="log", xlabel=f"odds ratio against {against}, with its 95% interval")
     low, high = ax.get_xlim()
     marks = (1,) if high > 300 * low else (1, 2, 5) if high > 6 * low else (1, 1.5, 2, 3, 5, 7)
     ax.xaxis.set_major_locator(LogLocator(subs=marks))
