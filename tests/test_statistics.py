@@ -1,5 +1,6 @@
 """Intervals, criteria, checks and resampling, against sums by hand."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 import pytest
 from planted import CASES, log_likelihoods, mixture, planted
 from scipy import stats
-from scipy.special import entr, logsumexp
+from scipy.special import entr
 from sklearn.metrics import adjusted_rand_score
 
 from mixzoo import FitWarning, InputError, Mixture, compare, select
@@ -32,6 +33,10 @@ def test_sds_are_those_of_a_numerical_hessian(family):
 
     of_columns = [(names == name).to_numpy() for name in data]
 
+    @functools.cache  # most nudges leave a component as it was
+    def log_rows(*own):
+        return CASES[family].log_rows([np.array(own)[mask] for mask in of_columns], values)
+
     def log_likelihood(x):
         numbers = np.zeros(len(table))
         numbers[free.index] = x
@@ -39,11 +44,7 @@ def test_sds_are_those_of_a_numerical_hessian(family):
         numbers[1, 0] = 1 - numbers[0, 0]
         if family == "multinomial":
             numbers[:, -1] = 1 - numbers[:, 1:].sum(axis=1)
-        joint = [
-            np.log(own[0]) + CASES[family].log_rows([own[mask] for mask in of_columns], values)
-            for own in numbers
-        ]
-        return logsumexp(joint, axis=0).sum()
+        return np.logaddexp(*(np.log(own[0]) + log_rows(0, *own[1:]) for own in numbers)).sum()
 
     at, steps = free.estimate.to_numpy(), np.diag(free.sd / 10)
     hessian = np.zeros(steps.shape)
