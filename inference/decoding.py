@@ -14,11 +14,13 @@ from mixzoo.data.table import Table
 from mixzoo.inference.assignment import Assigned, Scorer
 from mixzoo.inference.execution.memory import chunk_steps
 from mixzoo.inference.result import Fit
+from mixzoo.models.draws import chosen
 from mixzoo.models.feature_map import row_widths
-from mixzoo.models.markov.batch import SequenceBatch, chosen
+from mixzoo.models.markov.batch import SequenceBatch
 from mixzoo.models.markov.chain import Chain
 from mixzoo.models.markov.lanes import followed
 from mixzoo.models.markov.model import MarkovModel
+from mixzoo.models.markov.paths import paths
 
 
 class Decoder:
@@ -59,7 +61,7 @@ class Decoder:
         generator = None if seed is None else torch.Generator(device).manual_seed(seed)
 
         def path_of(batch: SequenceBatch, at: Tensor) -> Tensor:
-            return batch.paths(batch.trellis(at, likeliest=seed is None), generator)
+            return paths(batch.trellis(at, likeliest=seed is None), generator)
 
         return self._by_step(path_of, sequences).astype(np.int64)
 

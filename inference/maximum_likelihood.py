@@ -8,7 +8,7 @@ import torch
 from mixzoo.inference import thresholds
 from mixzoo.inference.algorithms.ascent import Ascent, ascend, joined
 from mixzoo.inference.algorithms.em import EM
-from mixzoo.inference.algorithms.quasi_newton import Leap
+from mixzoo.inference.algorithms.leaps import leap_for
 from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.result import Fit
@@ -40,7 +40,7 @@ def fit_em(starts: Starts, settings: Settings, monitor: Monitor) -> Fit:
         with monitor.bar(label) as bar:
             slot = monitor.checkpoint.slot()
             em, tick = EM(model, data), lambda _: bar.update()
-            leap = Leap.if_it_pays(em)
+            leap = leap_for(em)
             best = race.winner.states
             best = starts.for_all_rows(best) if earlier is None and race.searches else best
             final = ascend(em, best, fine, slot=slot, tick=tick, leap=leap)

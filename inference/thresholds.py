@@ -62,6 +62,10 @@ MOST_LEAPING_PARAMETERS, MOST_LEAPING_PATTERNS = 64, 2000
 MOST_BFGS_STEPS, BFGS_TOLERANCE = 100, 0.1  # the latter as a share of the ascent's
 LONGEST_BFGS_STEP, LEAST_CURVATURE = 1.0, 0.1  # on the unconstrained scale
 
+# Where steps have a closed form, looking ahead takes their place while it is cheap
+FIRST_LOOKAHEAD, MOST_LOOKAHEAD_WORK = 3, 200_000  # the cycle; and scores, for all starts together
+LOOKAHEAD_DOUBLINGS = 12  # so it looks up to 4,096 steps ahead
+
 # SVI
 SCREENING_SLACK = 3.0  # times the tolerance, at which CAVI leaves the rest to Pyro
 PYRO_ALONE_CELLS = 500_000  # up to here, Pyro takes every step of a single start

@@ -15,6 +15,7 @@ from mixzoo.inference import thresholds
 from mixzoo.inference.algorithms.ascent import MOVE, Ascent, Stopping, ascend, joined
 from mixzoo.inference.algorithms.cavi import CAVI
 from mixzoo.inference.algorithms.elbo import ChunkedELBO
+from mixzoo.inference.algorithms.leaps import leap_for
 from mixzoo.inference.algorithms.noisy import NoisyLoop
 from mixzoo.inference.algorithms.optimizers import (
     GRADIENT_NORM,
@@ -23,7 +24,6 @@ from mixzoo.inference.algorithms.optimizers import (
     read_store,
     write_store,
 )
-from mixzoo.inference.algorithms.quasi_newton import Leap
 from mixzoo.inference.algorithms.svi import PyroSVI
 from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.execution.minibatches import minibatch_size, rows_of_steps
@@ -120,7 +120,9 @@ def _run_svi(
             bar.update()
 
         algorithm = PyroSVI(mean_field, data, settings.seed)
-        slot, leap = monitor.checkpoint.slot(), Leap.if_it_pays(algorithm)
+        # Looking ahead would take plain steps, and here all of those are Pyro's.
+        slot = monitor.checkpoint.slot()
+        leap = leap_for(algorithm) if algorithm.has_inner_steps else None
         return ascend(algorithm, start, stopping, slot=slot, tick=tick, leap=leap, gain=gain)
 
 

@@ -13,6 +13,7 @@ from torch.distributions import Distribution
 from mixzoo.data.blocks import dense, is_missing, is_sparse
 from mixzoo.data.errors import InputError
 from mixzoo.data.table import COVARIATES, Table
+from mixzoo.models.draws import tallies
 from mixzoo.models.families.exposure_grid import coarsened
 from mixzoo.models.feature_map import FeatureMap
 from mixzoo.models.gaps import Filled, Gaps
@@ -210,7 +211,7 @@ class Batch:
             assigned, log_evidence = membership.responsibilities(scores, counts)
         else:
             responsibilities, log_evidence = membership.responsibilities(scores)
-            assigned = membership.drawn(responsibilities, counts, generator)
+            assigned = tallies(responsibilities, counts, generator)
         value = (log_evidence * counts).sum((1, 2))
         sums = self.sums(assigned, filled, generator).double()
         if self.covariates is None:

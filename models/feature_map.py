@@ -30,6 +30,8 @@ from mixzoo.models.membership.weights import Weights
 from mixzoo.models.part import KernelForm, Natural, Part, Statistics
 from mixzoo.models.spaces import Parameters
 
+_CACHED_CELLS = 1 << 17  # so many at a time keep the temporaries in cache
+
 
 class FeatureMap:
     """The features that these ``tables`` need. They serve any number of components."""
@@ -127,6 +129,12 @@ class FeatureMap:
 
     def log_base(self, table: Table) -> NDArray[np.float64]:
         """``h(x)`` [N]"""
+        total, size = np.zeros(len(table)), max(1, _CACHED_CELLS // self.row_width)
+        for first in range(0, len(table), size) if self.has_base else ():
+            total[first : first + size] = self._log_base(table[first : first + size])
+        return total
+
+    def _log_base(self, table: Table) -> NDArray[np.float64]:
         total = np.zeros(len(table))
         for index, form in enumerate(self.family_forms):
             values, exposure = self._block(table, index), table.exposures.get(index)

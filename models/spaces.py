@@ -105,6 +105,11 @@ class Space:
         )
         return lower, upper
 
+    def short_of_bounds(self, ends: Tensor, origins: Tensor, most: float) -> Tensor:
+        """``ends`` [..., P], cut back to ``most`` of the way from ``origins`` to a bound."""
+        (lower, upper), rest = self.bounds, (1 - most) * origins
+        return ends.clamp_(rest.add(lower, alpha=most), rest.add(upper, alpha=most))
+
     def contains(self, parameters: Parameters) -> bool:
         vector, (lower, upper) = self.flatten(parameters), self.bounds
         return bool((vector.isfinite() & (vector >= lower) & (vector <= upper)).all())

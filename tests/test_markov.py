@@ -27,6 +27,7 @@ from mixzoo import (
     select,
 )
 from mixzoo.models.markov import lanes
+from mixzoo.models.markov.paths import paths as drawn_paths
 from mixzoo.models.markov.trellis import Trellis
 
 pytestmark = pytest.mark.filterwarnings(
@@ -138,6 +139,19 @@ def test_paths_are_drawn_by_their_probabilities(variant):
     np.testing.assert_allclose(
         np.bincount(drawn, minlength=len(paths)) / 5000, softmax(scores), atol=0.02
     )
+
+
+def test_a_series_in_pieces_is_drawn_by_its_smoothed_chances():
+    frame = panel(1, 60, effect=0.6)
+    model = fit(PANEL, n_steps=1, n_init=1, covariates="dose")
+    rows = model.pyro_rows(frame)
+    trellis = rows.trellis(
+        rows.feature_map.coefficients(model.result_.parameters).expand(4000, -1, -1)
+    )
+    z = drawn_paths(trellis, torch.Generator().manual_seed(0))
+    pairs = rows.pairs(trellis)[0]
+    assert rows.lanes.is_cut
+    np.testing.assert_allclose((z[:, :-1] * z[:, 1:]).double().mean(0), pairs[1, 1, 1:], atol=0.03)
 
 
 @variants

@@ -22,7 +22,8 @@ from mixzoo.inference.algorithms.gibbs import Gibbs, Move
 from mixzoo.inference.execution.dataset import Dataset
 from mixzoo.inference.sampling.mixing import mixing_of
 from mixzoo.inference.sampling.relabelling import Relabeller
-from mixzoo.models import Family, Weights
+from mixzoo.models import Family
+from mixzoo.models.draws import tallies
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # ArviZ announces its next release
@@ -78,7 +79,7 @@ def test_the_posterior_equals_the_sum_over_every_assignment(counts):
 def test_rows_are_shared_out_by_their_responsibilities(counts):
     chances = torch.tensor([[0.2, 0.0, 0.5, 0.1], [0.3, 0.4, 0.5, 0.1], [0.5, 0.6, 1e-30, 0.8]])
     counts, generator = torch.tensor(counts).double(), torch.Generator().manual_seed(0)
-    drawn = Weights(3).drawn(chances.double().expand(20_000, -1, -1), counts, generator)
+    drawn = tallies(chances.double().repeat(20_000, 1, 1), counts, generator)
     assert (drawn.sum(1) == counts).all()
     np.testing.assert_allclose(drawn.mean(0) / counts, chances, atol=0.012)
     np.testing.assert_allclose(drawn.var(0) / counts, chances * (1 - chances), atol=0.012)

@@ -1,4 +1,5 @@
 import io
+import os
 import shutil
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from pathlib import Path
 import nbformat
 import numpy as np
 import pytest
+import torch
 from matplotlib import pyplot
 from nbclient import NotebookClient
 from PIL import Image
@@ -16,6 +18,7 @@ from scipy import stats
 
 from mixzoo import InputError, Mixture, load, report
 from mixzoo.report.figures.style import cluster_colours
+from mixzoo.report.parallel import in_parallel
 
 ROOT = Path(__file__).resolve().parents[1]
 NAMES = {
@@ -154,3 +157,18 @@ def test_a_notebook_runs_from_top_to_bottom(name, tmp_path, monkeypatch):
     NotebookClient(notebook, timeout=200, resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert sum("image/png" in output.get("data", {}) for output in outputs) >= 2
+
+
+def test_figures_that_are_drawn_in_parallel_are_the_same(train, monkeypatch):
+    arguments = "--config=poisson_visits", "-k=2", "--set=inference.n_init=1"
+    in_turns = train(*arguments, out="one", report=True)["sha256"]
+    monkeypatch.setattr("torch.get_num_threads", lambda: 2)
+    monkeypatch.setattr("torch.set_num_threads", lambda _: None)
+    at_once = train(*arguments, out="two", report=True)["sha256"]
+    figures = [name for name in in_turns if name.startswith("figures/")]
+    assert len(figures) > 5 and all(at_once[name] == in_turns[name] for name in figures)
+    with pytest.raises(ZeroDivisionError):
+        in_parallel([lambda: 1, lambda: 1 / 0])
+    assert (os.getpid() in in_parallel([os.getpid] * 2)) == (
+        sys.platform != "linux" or torch.cuda.is_initialized()
+    )

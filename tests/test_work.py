@@ -39,6 +39,7 @@ def calls(monkeypatch):
 @pytest.fixture
 def as_if_large(monkeypatch):
     monkeypatch.setattr("mixzoo.inference.thresholds.PYRO_ALONE_CELLS", 0)
+    monkeypatch.setattr("mixzoo.inference.thresholds.MOST_LOOKAHEAD_WORK", 0)
 
 
 @pytest.mark.parametrize("n_init", [1, 10])

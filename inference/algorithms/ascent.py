@@ -15,13 +15,12 @@ from torch import Tensor
 from torch.linalg import vector_norm
 
 from mixzoo.inference import thresholds
-from mixzoo.inference.algorithms.base import Algorithm
+from mixzoo.inference.algorithms.base import Algorithm, Leap
 from mixzoo.inference.execution.checkpoint import Checkpoint, Slot
 from mixzoo.models.part import FLOOR
 from mixzoo.models.spaces import Parameters, Space
 
 MOVE = "move"  # in a history, how far a plain step would move each recorded number
-Leaping = Callable[[Tensor, float], Tensor]  # states [S, P] and a tolerance, to better states
 
 
 @dataclass(frozen=True)
@@ -104,7 +103,7 @@ def ascend(
     lead: float = -math.inf,
     slot: Slot | None = None,
     tick: Callable[[Tensor], object] | None = None,
-    leap: Leaping | None = None,
+    leap: Leap | None = None,
     gain: float | None = None,
 ) -> Ascent:
     """``groups`` [S] number separate races; ``lead`` is the best objective of earlier starts.
@@ -147,7 +146,7 @@ def _advance(
     groups: Tensor | None,
     lead: float,
     n_recorded: int,
-    leap: Leaping | None,
+    leap: Leap | None,
 ) -> _Loop:
     """Take one step of every climber, and choose where its next one is taken."""
     old, finished, space = loop.climbers, loop.finished, algorithm.space
@@ -193,8 +192,7 @@ def _advance(
         if tolerance is not None:
             leaving = converged = (objective - old.objective).abs() < tolerance * thresholds.STILL
         if stopping.accelerate and steps_left > 1:
-            since = loop.step // 3 - thresholds.FIRST_LEAP
-            if leap and tolerance is not None and since >= 0 and not since % thresholds.LEAP_EVERY:
+            if leap and tolerance is not None and leap.is_due(loop.step // 3, len(objective)):
                 jump, length = leap(following, tolerance), torch.ones_like(objective)
             else:
                 jump, length = _jump(
@@ -248,8 +246,7 @@ def _jump(
     reach = length[:, None]
     jump = origin.addcmul(reach, (2 * change).addcmul_(reach, bend))
     (lower, upper), most = space.bounds, thresholds.MOST_OF_THE_WAY
-    rest = (1 - most) * second
-    jump = jump.clamp_(rest.add(lower, alpha=most), rest.add(upper, alpha=most))
+    jump = space.short_of_bounds(jump, second, most)
     if lift:
         growth = thresholds.LIFTED_GROWTH
         grows = (second > growth * first) & (first > growth * origin) & (origin > FLOOR)

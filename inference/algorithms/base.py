@@ -41,3 +41,12 @@ class Algorithm(Protocol):
 
     def project(self, state: Parameters) -> Parameters:
         """A state within the space's bounds, made valid in every other way too."""
+
+
+class Leap(Protocol):
+    """A longer and costlier way on than a jump, whose place it takes in some cycles."""
+
+    def is_due(self, cycle: int, n_starts: int) -> bool: ...
+
+    def __call__(self, states: Tensor, tolerance: float) -> Tensor:
+        """From states [S, P] to better ones."""

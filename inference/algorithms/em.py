@@ -28,7 +28,7 @@ class EM:
     def init(self, parameters: Parameters) -> Parameters:
         return parameters
 
-    def step(self, state: Parameters, starts: Tensor) -> Step:
+    def step(self, state: Parameters, starts: Tensor | None = None) -> Step:
         coefficients = self.coefficients(state)
         counts = None if self.counts is None else self.counts[starts]
         log_likelihood, statistics = self.data.e_step(coefficients, self.dtype, counts)

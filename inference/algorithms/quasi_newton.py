@@ -21,7 +21,7 @@ Slope = Callable[[Tensor], tuple[Tensor, Tensor]]  # points [S, P] to their valu
 _NUDGE, _FARTHEST = 1e-5, 30.0
 
 
-class Leap:
+class QuasiNewton:
     """From states [S, P] to where BFGS leads on their unconstrained scale."""
 
     def __init__(self, algorithm: EM | CAVI) -> None:
@@ -31,18 +31,9 @@ class Leap:
         self.algorithm, self.space = algorithm, algorithm.space
         self.links = {name: transform_to(own) for name, own in self.space.supports.items()}
 
-    @classmethod
-    def if_it_pays(cls, algorithm: EM | CAVI) -> "Leap | None":
-        """It does for few parameters and few rows. It knows no floors, so densities are out."""
-        model, size = algorithm.model, sum(algorithm.space.sizes)
-        suits = (
-            algorithm.has_inner_steps
-            and size <= thresholds.MOST_LEAPING_PARAMETERS
-            and algorithm.data.n_patterns <= thresholds.MOST_LEAPING_PATTERNS
-            and model.logit is None
-            and not model.rows_fitted_exactly
-        )
-        return cls(algorithm) if suits else None
+    def is_due(self, cycle: int, n_starts: int) -> bool:
+        since = cycle - thresholds.FIRST_LEAP
+        return since >= 0 and not since % thresholds.LEAP_EVERY
 
     def __call__(self, states: Tensor, tolerance: float) -> Tensor:
         with torch.inference_mode(False):

@@ -134,8 +134,7 @@ class Dataset:
     @cached_property
     def log_base(self) -> float:
         """The sum of ``h(x)``."""
-        # Small slices keep the temporaries in cache, and none of them needs its features.
-        tables = self._shares(max(1, (1 << 17) // self.feature_map.row_width))
+        tables = self._shares(self.chunk_size)
         of_tables = (np.sum(self.feature_map.log_base(own) * own.frequency) for own in tables)
         return float(sum(self.workers.gather(sum(of_tables) if self.feature_map.has_base else 0)))
 

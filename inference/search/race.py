@@ -11,7 +11,7 @@ from mixzoo.inference import thresholds
 from mixzoo.inference.algorithms.ascent import Ascent, Stopping, ascend
 from mixzoo.inference.algorithms.cavi import CAVI
 from mixzoo.inference.algorithms.em import EM
-from mixzoo.inference.algorithms.quasi_newton import Leap
+from mixzoo.inference.algorithms.leaps import leap_for
 from mixzoo.inference.execution.monitor import Monitor
 from mixzoo.inference.search.labelling import order_by_priors
 from mixzoo.inference.search.ranking import Standing, is_better, place_of_best, standings
@@ -56,7 +56,7 @@ class Race:
         dtype = self._sample.precision_for(starts.wave_size * size)
         self._dtype = torch.float64 if prescribed else dtype
         self.algorithm, self.searches = algorithm_in(self._dtype), not prescribed
-        self._leap = Leap.if_it_pays(self.algorithm)
+        self._leap = leap_for(self.algorithm)
         self.objectives: list[float] = []
         fitting = thresholds.BATCH_NUMBERS // (size * starts.data.feature_map.n_statistics(size))
         self._per_batch = max(1, min(thresholds.MOST_IN_BATCH, fitting))

@@ -14,7 +14,8 @@ from mixzoo.models.batch import Batch, Expectation
 from mixzoo.models.feature_map import FeatureMap
 from mixzoo.models.gaps import Filled
 from mixzoo.models.markov.chain import Chain, as_columns, as_table
-from mixzoo.models.markov.lanes import Lanes, followed
+from mixzoo.models.markov.lanes import Lanes
+from mixzoo.models.markov.paths import paths
 from mixzoo.models.markov.trellis import Counts, Trellis
 from mixzoo.models.part import Natural, Statistics
 from mixzoo.models.precision import all_digits
@@ -133,24 +134,8 @@ class SequenceBatch(Batch):
         ways = filtered.roll(1, -1)[:, :, None] * trellis.moves[:, 1:][..., steps.kind]
         return ways.div_(ways.sum(1, keepdim=True)).mul_(trellis.smoothed()[:, None])
 
-    def paths(self, trellis: Trellis, generator: Generator | None = None) -> Tensor:
-        """The states [S, T]: a draw or, from a trellis of the likeliest, Viterbi's path.
-
-        For each step and each next state, one state is chosen. The path follows those choices.
-        """
-        filtered, steps = self.lanes.in_order(trellis.forward.filtered), self._steps
-        tickets = torch.empty_like(filtered[:, :1])
-        if generator is not None:
-            tickets.uniform_(generator=generator)
-        pointers, is_last = [], steps.is_first.roll(-1)
-        for following in trellis.moves[:, 1:].unbind(2):  # [S, K, G]
-            into = following if following.shape[-1] == 1 else following[..., steps.kind.roll(-1)]
-            odds = filtered.where(is_last, filtered * into)
-            pointers.append(odds.max(1).indices if generator is None else chosen(odds, tickets))
-        return followed(torch.stack(pointers, -1).flip(1)).flip(1)
-
     def _drawn(self, trellis: Trellis, generator: Generator) -> Counts:
-        z, steps = self.paths(trellis, generator), self._steps
+        z, steps = paths(trellis, generator), self._steps
         (_, size, n_rows), n_kinds = trellis.emissions.shape, trellis.moves.shape[-1]
         origin = (1 + z.roll(1, 1)).masked_fill_(steps.is_first, 0)
 
@@ -179,9 +164,3 @@ class _Steps(NamedTuple):
     row: Tensor  # U where there is none
     kind: Tensor
     is_first: Tensor
-
-
-def chosen(odds: Tensor, tickets: Tensor) -> Tensor:
-    """A state [S, T] by its ``odds`` [S, K, T], from uniform ``tickets`` [S, 1, T]."""
-    ends = odds.cumsum(1)
-    return (ends[:, :-1] < tickets * ends[:, -1:]).sum(1)

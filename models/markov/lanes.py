@@ -5,6 +5,7 @@ however long the series is, and a parallel scan hands on what each piece needs o
 """
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -47,7 +48,17 @@ class Lanes:
         rows = np.where(sequences.row == NOTHING, len(sequences.rows), sequences.row)
         self.rows = tensor(rows[steps]).split(self.widths)  # the last stands for none
         self.kinds = None if kinds is None else tensor(kinds[steps]).split(self.widths)
-        self._steps = tensor(steps)
+        self._steps, self._sequences, self._kinds = tensor(steps), sequences, kinds
+
+    @cached_property
+    @torch.inference_mode(False)
+    def exits(self) -> list[tuple[Tensor, Tensor]]:
+        """For each time, whether a lane's step ends its sequence, and the kind of the next move."""
+        wave, device = self._sequences.wave, self._steps.device
+        arrays = wave == 0, np.zeros_like(wave) if self._kinds is None else self._kinds
+        ahead = (torch.from_numpy(own).to(device).roll(-1)[self._steps] for own in arrays)
+        is_last, kind = (own.split(self.widths) for own in ahead)
+        return list(zip(is_last, kind, strict=True))
 
     def in_order(self, by_time: list[Tensor]) -> Tensor:
         """From a tensor [..., width] for each time of the loop, one for the steps [..., T]."""

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 from torch.distributions import Distribution
 
 from mixzoo.models.part import KernelForm, Natural, Part, Statistics
@@ -83,20 +83,6 @@ class Membership(Part, KernelForm):
         values = odds.div_(total) if counts is None else odds.mul_(counts.to(odds.dtype) / total)
         return Responsibilities(values, total.log().add_(top))
 
-    def drawn(self, responsibilities: Tensor, counts: Tensor, generator: Generator) -> Tensor:
-        """How many copies of each row fall in each component [..., K, N], in one random draw."""
-        repeated = (counts > 1).nonzero()[:, 0]
-        if 2 * len(repeated) > len(counts):
-            return _multinomial(responsibilities, counts, generator)
-        ends = responsibilities.cumsum(-2)
-        tickets = torch.empty_like(ends[..., :1, :]).uniform_(generator=generator)
-        passed = (ends > tickets * ends[..., -1:, :]).to(ends.dtype)
-        chosen = passed.diff(dim=-2, prepend=torch.zeros_like(tickets))
-        if len(repeated):
-            own = _multinomial(responsibilities[..., repeated], counts[repeated], generator)
-            chosen[..., repeated] = own
-        return chosen
-
     def batch_shape(self, n_components: int) -> tuple[int, ...]:
         return ()
 
@@ -113,13 +99,3 @@ class Membership(Part, KernelForm):
 
     def total(self, of_features: Tensor) -> Tensor:
         return of_features.sum((-1, -2))
-
-
-def _multinomial(probabilities: Tensor, counts: Tensor, generator: Generator) -> Tensor:
-    """[..., K, N]. Each component takes a binomial share of what those before it have left."""
-    shares = (probabilities / probabilities.flip(-2).cumsum(-2).flip(-2)).double().unbind(-2)
-    left, taken = counts.expand_as(shares[0]), []
-    for share in shares[:-1]:
-        taken.append(torch.binomial(left, share, generator))
-        left = left - taken[-1]
-    return torch.stack([*taken, left], -2).to(probabilities.dtype)

@@ -29,6 +29,7 @@ from mixzoo.report.figures import (
     shares,
 )
 from mixzoo.report.figures.style import OwnFigure
+from mixzoo.report.parallel import in_parallel
 from mixzoo.report.run import Run
 
 DPI = 144
@@ -46,20 +47,50 @@ class FigureFile:
 
 def write_figures(folder: Path, run: Run) -> list[FigureFile]:
     folder.mkdir()
-    fit, written = run.fit, []
+    return [own for own in in_parallel(_jobs(folder, run)) if own is not None]
 
-    def keep(section: str, path: Path, caption: str, dpi: int = DPI) -> None:
-        with Image.open(path) as image:
-            written.append(FigureFile(section, path, caption, image.width * 104 // dpi))
+
+def _kept(section: str, path: Path, caption: str, dpi: int = DPI) -> FigureFile:
+    with Image.open(path) as image:
+        return FigureFile(section, path, caption, image.width * 104 // dpi)
+
+
+def _drawn(
+    folder: Path, section: str, name: str, plot: Callable[[Axes], Axes], caption: str
+) -> FigureFile:
+    figure = OwnFigure(dpi=DPI)
+    screen = FigureCanvasAgg(figure)
+    plot(figure.subplots())
+    ConstrainedLayoutEngine().execute(figure)  # savefig would draw everything twice for this
+    screen.print_png(folder / f"{name}.png", pil_kwargs={"compress_level": 3})
+    return _kept(section, folder / f"{name}.png", caption)
+
+
+def _animated(folder: Path, fit: Fit, column: str) -> FigureFile:
+    amounts.animate(fit, column=column).save(folder / "animation.gif")
+    return _kept("steps", folder / "animation.gif", f"{fit.method.upper()}, step by step.", 100)
+
+
+def _checked(folder: Path, run: Run) -> FigureFile | None:
+    if not (n_statistics := len(run.checks.predictive)):
+        return None
+    caption = (
+        "Dots are the real data, and the band holds 95% of the data sets drawn from the model. "
+        f"The most surprising of {n_statistics} statistics come first."
+    )
+    plot = partial(diagnostics.plot_predictive, run.checks)
+    return _drawn(folder, "checks", "predictive_check", plot, caption)
+
+
+def _jobs(folder: Path, run: Run) -> list[Callable[[], FigureFile | None]]:
+    """In the order of each section of the page. The two slowest come first."""
+    fit, jobs = run.fit, list[Callable[[], FigureFile | None]]()
 
     def draw(section: str, name: str, plot: Callable[[Axes], Axes], caption: str) -> None:
-        figure = OwnFigure(dpi=DPI)
-        screen = FigureCanvasAgg(figure)
-        plot(figure.subplots())
-        ConstrainedLayoutEngine().execute(figure)  # savefig would draw everything twice for this
-        screen.print_png(folder / f"{name}.png", pil_kwargs={"compress_level": 3})
-        keep(section, folder / f"{name}.png", caption)
+        jobs.append(partial(_drawn, folder, section, name, plot, caption))
 
+    if fit.design_df is None and fit.schema.clock is None:
+        jobs.append(partial(_checked, folder, run))
     if fit.schema.image_shape:
         draw(
             "data", "sample_images", partial(images.plot_sample_images, fit), "Some of the inputs."
@@ -81,22 +112,13 @@ def write_figures(folder: Path, run: Run) -> list[FigureFile]:
         for figure in _histograms(fit, names, of_amounts):
             draw("clusters" if len(columns) == 1 else "histograms", *figure)
         if names and fit.has_whole_path and fit.method != "mcmc":
-            amounts.animate(fit, column=names[0]).save(folder / "animation.gif")
-            keep("steps", folder / "animation.gif", f"{fit.method.upper()}, step by step.", 100)
+            jobs.insert(0, partial(_animated, folder, fit, names[0]))
 
     for in_section in (*_dynamics_figures(run), *_effect_figures(run)):
         draw(*in_section)
     if len(run.sweep.table) > 1:
         caption = "Each criterion for each number of clusters. The band marks the one selected."
         draw("selection", "selection", partial(diagnostics.plot_selection, run.sweep), caption)
-    if fit.design_df is None and fit.schema.clock is None and len(run.checks.predictive):
-        caption = (
-            "Dots are the real data, and the band holds 95% of the data sets drawn from the model. "
-            f"The most surprising of {len(run.checks.predictive)} statistics come first."
-        )
-        draw(
-            "checks", "predictive_check", partial(diagnostics.plot_predictive, run.checks), caption
-        )
     for comparison in run.comparisons:
         caption = "Each dot is a parameter, in its cluster's colour. On the line the methods agree."
         draw(
@@ -121,7 +143,7 @@ def write_figures(folder: Path, run: Run) -> list[FigureFile]:
             draw(
                 "steps", "svi_gradient_norms", plot, "The size of each parameter's gradient in SVI."
             )
-    return written
+    return jobs
 
 
 def _single_columns(fit: Fit) -> list[str]:

@@ -1,4 +1,4 @@
-"""The leaps by BFGS."""
+"""The leaps, by BFGS and by looking ahead."""
 
 import numpy as np
 import pytest
@@ -38,3 +38,20 @@ def test_overlapping_negative_binomials_take_few_steps(method):
 
     start = np.log(model.parameters_at().estimate.to_numpy())
     assert model.log_likelihood_ == pytest.approx(-optimize.minimize(loss, start).fun, abs=0.01)
+
+
+@pytest.mark.filterwarnings("ignore::mixzoo.FitWarning")
+@pytest.mark.parametrize("method", ["em", "svi"])
+def test_looking_ahead_follows_a_ridge_in_a_fraction_of_the_steps(method, monkeypatch):
+    """Hasselblad's death notices, on which plain EM takes thousands of steps."""
+    counts = np.arange(10).repeat([162, 267, 271, 185, 111, 61, 27, 8, 3, 1])
+    model = Mixture("poisson", method=method, n_init=2, tol=1e-12, random_state=0)
+    n_steps = model.fit(counts).n_iter_
+    history = model.history_["elbo" if method == "svi" else "log_likelihood"]
+    assert history.diff().min() > -1e-7
+    if method == "em":
+        assert model.log_likelihood_ == pytest.approx(-1989.94586, abs=1e-5)
+    monkeypatch.setattr("mixzoo.inference.thresholds.MOST_LOOKAHEAD_WORK", 0)
+    found = model.weights_
+    assert n_steps < 0.6 * model.fit(counts).n_iter_
+    np.testing.assert_allclose(found, model.weights_, atol=1e-3)
