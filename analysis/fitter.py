@@ -56,6 +56,16 @@ class Fitter:
             related = [self.fit("em", max(smaller)).parameters]
         return self._run(method, size, self.settings, related)
 
+    def svi_after_em(self, size: int) -> Fit:
+        """For a K that was passed over. It sets out only from EM's fit and SVI's smaller one."""
+        own, is_done = self.settings, ("svi", size) in self._fits
+        is_prescribed = own.n_init != "auto" or own.n_steps is not None
+        if is_done or is_prescribed or self.models[size].membership.leaves_empty:
+            return self.fit("svi", size)
+        smaller = sorted(k for method, k in self._fits if method == "svi" and k < size)[-1:]
+        related = [self.fit("em", size), *(self._fits["svi", k] for k in smaller)]
+        return self._run("svi", size, own, [fit.parameters for fit in related], only_related=True)
+
     def numbered_alike(self, methods: Sequence[Method], size: int) -> list[Fit]:
         """The fits by these methods, in which a number means the same cluster.
 
@@ -156,10 +166,15 @@ class Fitter:
         return fitting.fit(method, model, self.schema, self.data, to_the_top, self.monitor)
 
     def _run(
-        self, method: Climber, size: int, settings: Settings, related: list[Parameters]
+        self,
+        method: Climber,
+        size: int,
+        settings: Settings,
+        related: list[Parameters],
+        only_related: bool = False,
     ) -> Fit:
-        model = self.models[size]
-        found = fitting.fit(method, model, self.schema, self.data, settings, self.monitor, related)
+        given = self.models[size], self.schema, self.data, settings, self.monitor
+        found = fitting.fit(method, *given, related, only_related)
         return self._keep(found, settings)
 
     def _keep(self, fit: Fit, settings: Settings) -> Fit:

@@ -104,7 +104,9 @@ def sweep(
 
     table = pd.DataFrame(fitter.statistics(base).values())
     table = table.set_index("n_components").drop(columns="method")
-    table["elbo"] = pd.Series({k: fitter.fit("svi", k).elbo for k in svi_sizes})
+    # EM's search serves both methods, unless SVI's fits decide or are all that was asked for.
+    searched = svi_sizes if criterion == "elbo" or "em" not in methods else []
+    table["elbo"] = pd.Series({k: fitter.fit("svi", k).elbo for k in searched})
     table = table.astype({"elbo": float, "relative_entropy": float})
     if fitter.schema.clock is not None and fitter.data.patterns.design is None:
         plain = fitter.as_plain_mixtures().statistics("em")
@@ -120,6 +122,9 @@ def sweep(
         table["bootstrap_p"] = pd.Series(tests)
     costs = -table[criterion] if criterion in ("elbo", "held_out") else table[criterion]
     selected = found or fitter.data.workers.first(sizes[int(costs.argmin())])
+    for k in svi_sizes:
+        fit = fitter.fit("svi", k) if k == selected else fitter.svi_after_em(k)
+        table.loc[k, "elbo"] = fit.elbo
     # With too many components a sampler mixes slowly, and no criterion needs it.
     sizes_of = {"em": sizes, "svi": svi_sizes, "mcmc": [selected]}
     methods_at = {k: [own for own in methods if k in sizes_of[own]] for k in sizes}

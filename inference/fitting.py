@@ -66,13 +66,14 @@ def fit(
     settings: Settings,
     monitor: Monitor,
     related: Sequence[Parameters] = (),
+    only_related: bool = False,
 ) -> Fit:
     """``related`` are the estimates of other fits to the same data, to build on."""
     began = time.perf_counter()
     with at_most_threads(
         1 + data.n_cells * model.n_components // thresholds.WORK_PER_CLIMBING_THREAD
     ):
-        starts = Starts(model, schema, data, settings, method, related)
+        starts = Starts(model, schema, data, settings, method, related, only_related)
         found = (fit_svi if method == "svi" else fit_em)(starts, settings, monitor)
     design = data.patterns.design
     design_df = None if design is None else design.degrees_of_freedom

@@ -12,7 +12,7 @@ from planted import planted
 from pretend_gpu import pretend_gpu
 from pyro.infer import SVI
 
-from mixzoo import Mixture
+from mixzoo import Mixture, select
 from mixzoo.inference.algorithms.cavi import CAVI
 from mixzoo.inference.search.growth import Grower
 from mixzoo.models import lookups
@@ -142,3 +142,13 @@ def test_svi_beside_em_does_not_grow_the_same_clusters_again(calls):
     by_svi = fitter.fit("svi", 2)
     assert calls["Grower"] == n_rounds > 0
     assert by_svi.log_likelihood == pytest.approx(by_em.log_likelihood, rel=1e-3)
+
+
+def test_in_a_sweep_svi_searches_only_the_selected_k(calls):
+    data, settings = planted("poisson"), {"family": "poisson", "random_state": 0}
+    calls.watch(CAVI, "step")
+    brief, n_steps = select(data, "1-4", **settings), calls.pop("CAVI")
+    full = select(data, "1-4", criterion="elbo", **settings)
+    assert n_steps < 0.7 * calls["CAVI"]
+    np.testing.assert_allclose(brief.table.elbo, full.table.elbo, atol=0.05)
+    assert [brief.models["svi", k].result_.n_starts > 1 for k in (2, 3)] == [True, False]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 import torch
@@ -74,26 +75,38 @@ class Race:
     def run(self, label: str, relabel: bool = False) -> "Race":
         """With ``relabel``, the winner also tries the numbering that suits the priors best."""
         with self.monitor.bar(label) as self._bar:
-            self.winner = self._wave()
-            if not math.isfinite(self.winner.objective):
-                raise InputError("no start reached a finite likelihood; check the priors and init")
-            rivals = self._inherit() if self.searches else []
-            follows_em = self.starts.can_thin and self.starts.same_size is not None
-            if rivals and follows_em and self._alike(rivals[0], self.winner):
-                # A random start has come to where EM's whole search did.
-                self.winner = self._thinned(self.winner)
-            elif self.searches and self._needs_growth():
-                self.winner = self._improved(self.winner)
-            for _ in range(1, self.starts.n_waves):
-                if self.n_best < self.starts.n_repeats:
-                    self._challenge(rivals.pop() if rivals else self._wave())
-                elif self._is_close_run():
-                    holder, self.winner = self.winner, self._better(self.winner, self._wave())
-                    if self.winner is not holder and self.searches:
-                        self.winner = self._improved(self.winner)
+            if self.starts.only_related:
+                self._follow()
+            else:
+                self._search()
             if relabel:
                 self._relabel()
         return self
+
+    def _follow(self) -> None:
+        starts = map(self.starts.inherited, self.starts.related)
+        entries = (self._thinned(self._enter(start, None)[0]) for start in starts)
+        self.winner = reduce(self._better, entries)
+        self.objectives = [self.winner.objective]
+
+    def _search(self) -> None:
+        self.winner = self._wave()
+        if not math.isfinite(self.winner.objective):
+            raise InputError("no start reached a finite likelihood; check the priors and init")
+        rivals = self._inherit() if self.searches else []
+        follows_em = self.starts.can_thin and self.starts.same_size is not None
+        if rivals and follows_em and self._alike(rivals[0], self.winner):
+            # A random start has come to where EM's whole search did.
+            self.winner = self._thinned(self.winner)
+        elif self.searches and self._needs_growth():
+            self.winner = self._improved(self.winner)
+        for _ in range(1, self.starts.n_waves):
+            if self.n_best < self.starts.n_repeats:
+                self._challenge(rivals.pop() if rivals else self._wave())
+            elif self._is_close_run():
+                holder, self.winner = self.winner, self._better(self.winner, self._wave())
+                if self.winner is not holder and self.searches:
+                    self.winner = self._improved(self.winner)
 
     def _wave(self) -> Entry:
         best, size = None, self.starts.wave_size

@@ -49,6 +49,7 @@ class Starts:
     """Waves of random starts, and the starts that grow from a fit.
 
     ``related`` are the estimates of other fits to the same data, with any number of components.
+    With ``only_related``, there are no other starts.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class Starts:
         settings: Settings,
         method: Method,
         related: Sequence[Parameters] = (),
+        only_related: bool = False,
     ) -> None:
         self.model, self.schema, self.data, self.seed = model, schema, data, settings.seed
         self.given = given_for(settings.init, model.n_components)
@@ -80,6 +82,7 @@ class Starts:
         self.can_grow = self.wave_size > 1 and model.n_components > 1 and not self.given
         moved = [{name: x.to(model.device) for name, x in own.items()} for own in related]
         self.related: Sequence[Parameters] = () if self.given or model.n_components == 1 else moved
+        self.only_related = only_related and bool(self.related)
         # A component never lowers the likelihood, so only a prior can have it empty.
         self.can_thin = self.can_grow and method != "em"
         self._leaves_empty = self.can_thin and model.membership.leaves_empty
@@ -158,7 +161,7 @@ class Starts:
         """The start that a related fit gives."""
         if (size := n_components_of(parameters)) == self.model.n_components:
             return stacked(self.model.completed(parameters))
-        if size < self.model.n_components:
+        if size < self.model.n_components and not self.only_related:
             return self.regrown(parameters)
         grower = self._grower()
         return self._start_at(grower.merged(grower.at(parameters), self.model.n_components), grower)
