@@ -248,6 +248,7 @@ class Source:
             left_out = notes_on_sequences(timeline, options, entries.values())
         else:
             left_out = notes_on_rows(self, covariates) if covariates or options.has_design else []
+            left_out += _notes_on_waves(columns)
         remarks = (*left_out, *planner.notes, *(reading.notes if reading else ()), *self.notes)
         plan = Plan(schema, tuple(entries.values()), planner.n_rows, remarks, related)
         return plan if covariance is None else under_covariance(plan, covariance)
@@ -367,3 +368,9 @@ def _inputs_in(entries: Mapping[str, Entry]) -> dict[str, Column]:
 def _related(asked: Requests, columns: Mapping[str, Column]) -> Related:
     outcomes = tuple(columns[name] for name in asked.outcomes)
     return Related(covariates_of(asked.three_step_terms, columns), outcomes)
+
+
+def _notes_on_waves(columns: Sequence[Column]) -> list[Note]:
+    way_out = "To follow people over the waves, set data.id and data.time."
+    names = (own.name for own in columns if own.name.lower() == WAVE)
+    return [Note("Modelled as an item, in unrelated rows", repr(name), way_out) for name in names]

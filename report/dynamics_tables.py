@@ -7,9 +7,9 @@ import pandas as pd
 from mixzoo.analysis.dynamics.tables import Dynamics
 from mixzoo.data.errors import first_few
 from mixzoo.inference.result import Fit
-from mixzoo.report.effect_tables import by_cluster, odds_ratios, p_in_words, p_value, percent
+from mixzoo.report.effect_tables import by_cluster, odds_ratios, p_in_words, percent, wald_table
 from mixzoo.report.run import Results
-from mixzoo.report.tables import beside, estimate, shown
+from mixzoo.report.tables import estimate, shown
 
 _MOST_WAVES, _MOST_STATES = 24, 8  # on the page; and in a sentence
 
@@ -66,14 +66,8 @@ def odds_table(dynamics: Dynamics, fit: Fit) -> pd.DataFrame | None:
 def tests_table(dynamics: Dynamics, fit: Fit) -> pd.DataFrame | None:
     if (tests := dynamics.wald_tests) is None or tests.empty:
         return None
-    return beside(
-        {"variable": tests["variable"], "moves": origins_of(tests, fit)},
-        {
-            "Wald": [shown(value, ",.2f") for value in tests["statistic"]],
-            "df": map(str, tests["df"]),
-        },
-        {"p": map(p_value, tests["p_value"])},
-    )
+    table = wald_table(tests.assign(comparison=origins_of(tests, fit)))
+    return table.rename(columns={"clusters": "moves"})
 
 
 def dynamics_in_words(results: Results) -> Iterator[str]:

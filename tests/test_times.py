@@ -169,6 +169,10 @@ def test_what_never_changes_within_a_person_is_no_item(expected):
         assert_same(fit(frame, columns=None, **QUICK), expected)
 
 
+def test_a_plain_mixture_of_a_panel_points_to_the_times():
+    assert any("set data.id and data.time" in note for note in inspect(PANEL).notes)
+
+
 def test_the_files_names_can_be_the_times(expected, tmp_path):
     for wave, own in PANEL.groupby("wave"):
         own.drop(columns="wave").to_csv(tmp_path / f"round {wave + 7}.csv", index=False)
