@@ -16,6 +16,8 @@ from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.seeding import PILOT_ROWS, Seeder
 from mixzoo.models.spaces import Parameters, unstacked
 
+_LEAST_LOG_RATIO = -500.0
+
 
 class MixtureGuide:
     """The mean-field guide of a :class:`MixtureModel`.
@@ -51,8 +53,10 @@ class MixtureGuide:
             assignments: Any = membership.distribution(**membership.own(drawn))
         else:  # at its optimum, r adds nothing to the expected gradient
             fixed = {name: value.detach() for name, value in variational.items()}
-            log_r = batch.scores(self._mean_field.coefficients(fixed)).T  # [N, K]
-            assignments = dist.Categorical(logits=log_r)
+            log_r = batch.scores(self._mean_field.coefficients(fixed))  # [K, N]
+            # Where a chance rounds to 0, Pyro's ELBO takes a slower way round it.
+            log_r = log_r.sub_(log_r.amax(0)).clamp_(min=_LEAST_LOG_RATIO)
+            assignments = dist.Categorical(logits=log_r.T)
         with self.model.rows(batch, n_rows):
             pyro.sample("z", assignments, infer={"enumerate": "parallel"})
 
