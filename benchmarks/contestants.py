@@ -4,6 +4,7 @@ Each function returns a call to time and a way to score its result. ``setting`` 
 tolerance per row or, for a library that is trained by Adam, the learning rate.
 """
 
+import gc
 import json
 import resource
 import subprocess
@@ -190,6 +191,7 @@ def main():
     if job.task == "predict":
         fit()
         fit, report = partial(predict, x), partial(_keep_clusters, job)
+    gc.collect()  # or the pass over all that was imported falls into some fits and not others
     began = time.perf_counter()
     result = fit()
     seconds = time.perf_counter() - began
