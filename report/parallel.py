@@ -7,6 +7,8 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -19,17 +21,24 @@ def in_parallel[T](jobs: Sequence[Callable[[], T]]) -> list[T]:
     """Each job's result. Anything else that a job changes in memory may be lost.
 
     A new interpreter would take longer to start than the jobs take, and only Linux forks safely.
-    CUDA doesn't survive a fork. So elsewhere, and after a fit on a GPU, the jobs take turns.
+    Beside a GPU, neither CUDA nor autograd survives a fork. So there the jobs take turns, as they
+    do if a process can't be started or is killed.
     """
-    can_fork = sys.platform == "linux" and not torch.cuda.is_initialized()
-    if not can_fork or (count := min(torch.get_num_threads(), len(jobs), _MOST_PROCESSES)) < 2:
-        return [job() for job in jobs]
+    can_fork = sys.platform == "linux" and not torch.accelerator.is_available()
+    if can_fork and (count := min(torch.get_num_threads(), len(jobs), _MOST_PROCESSES)) > 1:
+        with suppress(BrokenProcessPool, NotImplementedError, OSError):
+            return _forked(jobs, count)
+    return [job() for job in jobs]
+
+
+def _forked[T](jobs: Sequence[Callable[[], T]], count: int) -> list[T]:
     context = multiprocessing.get_context("fork")
-    pool = ProcessPoolExecutor(count, context, _take_over, (jobs,))
-    try:
-        return list(pool.map(_run, range(len(jobs))))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with ProcessPoolExecutor(count, context, _take_over, (jobs,)) as pool:
+        try:
+            return list(pool.map(_run, range(len(jobs))))
+        except BaseException:
+            pool.kill_workers()
+            raise
 
 
 def _take_over(jobs: Sequence[Callable[[], Any]]) -> None:

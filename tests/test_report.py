@@ -170,5 +170,7 @@ def test_figures_that_are_drawn_in_parallel_are_the_same(train, monkeypatch):
     with pytest.raises(ZeroDivisionError):
         in_parallel([lambda: 1, lambda: 1 / 0])
     assert (os.getpid() in in_parallel([os.getpid] * 2)) == (
-        sys.platform != "linux" or torch.cuda.is_initialized()
+        sys.platform != "linux" or torch.accelerator.is_available()
     )
+    parent = os.getpid()  # a job that kills any other process is then done in this one
+    assert in_parallel([lambda: os.getpid() == parent or os._exit(1)] * 2) == [True, True]

@@ -52,6 +52,10 @@ def assert_same(model, expected):
         ([1990.5, 1990.75, 1991, 1991.25, 1991.5], 1991.75),
         (["Q3 2023", "Q4 2023", "Q1 2024", "q2-2024", "Q3 2024"], "2024-10-01"),
         (["2020-W52", "2020-W53", "2021-W01", "2021W2", "2021-W03"], "2021-01-25"),
+        (
+            pd.Categorical(weeks := [f"Week {n}" for n in (51, 52, 1, 2, 3)], weeks, True),
+            "Week 3 +1",
+        ),
         (["Mon", "TUE", "Wed", "thu", "Fri"], "Sat"),
         (pd.Categorical(list("zyxwv"), list("zyxwv"), ordered=True), "v +1"),
     ],
@@ -99,7 +103,7 @@ def test_a_panel_with_one_row_for_each_person(expected, name, waves, tmp_path):
     if not isinstance(waves, str):  # a listed wave has a step only if it has a column
         wide[name.format("a", 3)] = np.nan
     wide.assign(sex=np.arange(len(wide)) % 2).to_csv(file := tmp_path / "wide.csv", index=False)
-    with pytest.warns(DataWarning, match="the same at every wave: 'sex'"):
+    with pytest.warns(DataWarning, match="not of a wave: 'sex'"):
         model = fit(file, id=None, time=None, waves=waves, columns=None, **QUICK)
     assert_same(model, expected)
     found = model.predict_proba(file).reshape(len(wide), -1, 2)[:, -1]
@@ -165,12 +169,18 @@ def test_ids_that_differ_in_letter_case_are_one_person_unless_they_meet(expected
 
 def test_what_never_changes_within_a_person_is_no_item(expected):
     frame = PANEL.drop(columns="dose").assign(sex=PANEL.person % 2)
-    with pytest.warns(DataWarning, match="the same at every wave: 'sex'"):
+    with pytest.warns(DataWarning, match="not of a wave: 'sex'"):
         assert_same(fit(frame, columns=None, **QUICK), expected)
 
 
 def test_a_plain_mixture_of_a_panel_points_to_the_times():
     assert any("set data.id and data.time" in note for note in inspect(PANEL).notes)
+
+
+def test_a_lagged_column_makes_no_panel():
+    series = pd.DataFrame({"a": WHOLE.a, "a_t-1": WHOLE.b})
+    model = fit(series, id=None, time=None, columns=None, **QUICK)
+    assert model.score_samples(series).sum() == pytest.approx(model.log_likelihood_)
 
 
 def test_the_files_names_can_be_the_times(expected, tmp_path):

@@ -35,7 +35,8 @@ def doubts_of_chain(fit: Fit, chain: LogitMarkov) -> Iterator[str]:
             return counts[:, table.blocks[0][:, 0].astype(int)] / table.frequency
 
         where = "At the first step" if origin < 0 else f"In the moves from state {origin}"
-        for text in doubts(basis, coefficients.numpy(), rows, members, None):
+        n_rows = float((moves[0] if origin < 0 else moves[1:]).sum())
+        for text in doubts(basis, coefficients.numpy(), rows, members, None, n_rows):
             if text not in said:
                 said.add(text)
                 yield f"{where}: {text}"

@@ -24,9 +24,10 @@ def doubts(
     patterns: Patterns,
     members: Callable[[Table], Array],
     design: Design | None,
+    n_rows: float,
 ) -> list[str]:
-    """``members`` gives the rows' membership probabilities [K, n]."""
-    found = [*_collinear(basis), *_outliers(basis, patterns.n_rows)]
+    """``members`` gives the rows' memberships [K, n]. The basis was made from ``n_rows``."""
+    found = [*_collinear(basis), *_outliers(basis, n_rows)]
     if len(coefficients) > 1:
         found += _separated(basis, coefficients, patterns, members)
         found += _in_one_unit(basis.covariates, design) if design and len(design.units) else []
@@ -67,7 +68,7 @@ def _collinear(basis: Basis) -> Iterator[str]:
         yield f"Left out as collinear: {first_few(repeats, 4)}. The others carry its effect."
 
 
-def _outliers(basis: Basis, n_rows: int) -> Iterator[str]:
+def _outliers(basis: Basis, n_rows: float) -> Iterator[str]:
     covariates = basis.covariates
     for r, regressor in enumerate(covariates.regressors):
         farthest = max(basis.extent[:, r], key=lambda end: abs(end - basis.centre[r]))

@@ -12,7 +12,7 @@ from mixzoo.data.detect.summary import MAX_LEVELS, ColumnSummary
 from mixzoo.data.sheet import Sheet
 
 EMPTY, WEIGHT, IDENTIFIER, FREE_TEXT = "empty", "a weight", "an identifier", "free text or names"
-DESIGN, OF_PERSON = "part of the sampling design", "the same at every wave"
+DESIGN, OF_PERSON = "part of the sampling design", "part of the person and not of a wave"
 _ROW_NAMES = re.compile(r"unnamed: ?\d+(\.\d+)?|row[ ._]?names?|\.\.\.\d+|__index_level_\d+__")
 _ID = re.compile(
     r"(^| )(id|uuid|key|serial|row)$|^(row )?index$|^(id|no|nr|#)([^a-z]*$)|^id |番号$|^level 0$"

@@ -52,13 +52,15 @@ def _of_values(sheet: Sheet, name: str, known: Clock | None) -> tuple[Times, Clo
     if np.isfinite(cells.numbers[used]).all():
         is_date = known is None and period_of(sheet, name) is not None
         return _on_calendar(sheet, name, known) if is_date else (cells.numbers, clock)
+    if (order := sheet.declared(name).order) and _numbers_fall(order):
+        return _places(sheet, name, order)
     if (years := _first_years(cells)) is not None:
         return years, replace(clock, unit="school year")
     if around := _text_around_a_number(cells):
         numbers = [_NUMBER.search(text.replace("−", "-")) for text in cells.spellings]
         times = np.array([float(own[0]) if own else np.nan for own in numbers])
         return times, replace(clock, around=around)
-    if order := sheet.declared(name).order:
+    if order:
         return _places(sheet, name, order)
     if (cells.matching(spelling.DATE) | cells.matching(_YEAR))[used].mean() > 0.5:
         return _on_calendar(sheet, name, known)
@@ -78,6 +80,12 @@ def _places(sheet: Sheet, name: str, labels: tuple[str, ...]) -> tuple[Times, Cl
     unknown = np.isnan(times) & (cells.counts() > 0)
     sheet.refuse_values(unknown, name, f"is not among the times {listing(labels)}")
     return times, Clock(name, "label", labels)
+
+
+def _numbers_fall(labels: tuple[str, ...]) -> bool:
+    """As from "Week 52" to "Week 1", where only the declared order is right."""
+    numbers = [int(found[0]) for label in labels if (found := _NUMBER.search(label))]
+    return numbers != sorted(numbers)
 
 
 def _first_years(cells: Cells) -> Times | None:

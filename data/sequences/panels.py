@@ -73,6 +73,7 @@ def _with_time(sheet: Sheet, times: Any, options: DataOptions) -> Sheet:
 def _stems(names: list[str], options: DataOptions) -> Stems:
     """Empty unless some item has several waves, or is asked for."""
     asked = set(map(fold, (*(options.columns or ()), *options.covariates)))
+    asked -= set(map(fold, names))  # as "sales" is beside "sales_t-1"
     taken = set(map(fold, (*options.beside_items, *options.covariates)))
     tries: list[tuple[str, ...]] = [_MARKED, *[(_NUMBERED,)] * bool(options.waves)]
     if isinstance(options.waves, tuple):
