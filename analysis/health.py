@@ -133,7 +133,7 @@ def _look_at_covariates(fit: Fit) -> list[str]:
 
     patterns = fit.training_data()
     return separation.doubts(
-        fit.model.logit.basis, coefficients, patterns, members, patterns.design, patterns.n_rows
+        fit.model.logit.basis, coefficients, patterns, members, patterns.design
     )
 
 

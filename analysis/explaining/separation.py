@@ -24,10 +24,10 @@ def doubts(
     patterns: Patterns,
     members: Callable[[Table], Array],
     design: Design | None,
-    n_rows: float,
+    n_rows: float | None = None,
 ) -> list[str]:
-    """``members`` gives the rows' memberships [K, n]. The basis was made from ``n_rows``."""
-    found = [*_collinear(basis), *_outliers(basis, n_rows)]
+    """``members`` gives the rows' memberships [K, n]. ``n_rows`` are the basis's, if others."""
+    found = [*_collinear(basis), *_outliers(basis, n_rows or patterns.n_rows)]
     if len(coefficients) > 1:
         found += _separated(basis, coefficients, patterns, members)
         found += _in_one_unit(basis.covariates, design) if design and len(design.units) else []
