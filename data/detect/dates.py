@@ -12,8 +12,8 @@ _MARKS: dict[Period | None, str] = {"week": "-W", "month": "-", "quarter": "Q"}
 _RESPELT = (
     ("[年月]", "-"),
     ("日", ""),
-    (rf"(?i)^{_YEAR}[-/ ]?(q[1-4])$", r"\1\2"),
     (rf"(?i)^(q[1-4])[-/ ]?{_YEAR}$", r"\2\1"),
+    *((rf"(?i)^{_YEAR}[-/ ]?q{n}$", rf"\1-{3 * n - 2:02}") for n in range(1, 5)),
 )
 
 
