@@ -12,11 +12,10 @@ from torch.distributions import transform_to
 from mixzoo.guides.mean_field import MeanField
 from mixzoo.models.batch import Batch
 from mixzoo.models.markov.batch import SequenceBatch
+from mixzoo.models.membership.base import LEAST_LOG_RATIO
 from mixzoo.models.mixture import MixtureModel
 from mixzoo.models.seeding import PILOT_ROWS, Seeder
 from mixzoo.models.spaces import Parameters, unstacked
-
-_LEAST_LOG_RATIO = -500.0
 
 
 class MixtureGuide:
@@ -55,7 +54,7 @@ class MixtureGuide:
             fixed = {name: value.detach() for name, value in variational.items()}
             log_r = batch.scores(self._mean_field.coefficients(fixed))  # [K, N]
             # Where a chance rounds to 0, Pyro's ELBO takes a slower way round it.
-            log_r = log_r.sub_(log_r.amax(0)).clamp_(min=_LEAST_LOG_RATIO)
+            log_r = log_r.sub_(log_r.amax(0)).clamp_(min=LEAST_LOG_RATIO[log_r.dtype])
             assignments = dist.Categorical(logits=log_r.T)
         with self.model.rows(batch, n_rows):
             pyro.sample("z", assignments, infer={"enumerate": "parallel"})

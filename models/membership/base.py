@@ -14,7 +14,7 @@ from mixzoo.models.spaces import Parameters
 
 SHARES = "weights"  # the name of the components' shares, among parameters and their intervals
 # Far less likely than the best component, but clear of the slow subnormal numbers.
-_LEAST_LOG_RATIO = {torch.float32: -60.0, torch.float64: -500.0}
+LEAST_LOG_RATIO = {torch.float32: -60.0, torch.float64: -500.0}
 
 
 class Responsibilities(NamedTuple):
@@ -77,7 +77,7 @@ class Membership(Part, KernelForm):
     def responsibilities(self, log_joint: Tensor, counts: Tensor | None = None) -> Responsibilities:
         """The E-step, from ``log p(z = k, x)`` [..., K, N], which it overwrites."""
         top = log_joint.amax(-2, keepdim=True)
-        log_odds = log_joint.sub_(top).clamp_(min=_LEAST_LOG_RATIO[log_joint.dtype])
+        log_odds = log_joint.sub_(top).clamp_(min=LEAST_LOG_RATIO[log_joint.dtype])
         odds = log_odds.mul_(math.log2(math.e)).exp2_()  # up to twice as fast as exp
         total = odds.sum(-2, keepdim=True)
         values = odds.div_(total) if counts is None else odds.mul_(counts.to(odds.dtype) / total)
