@@ -21,12 +21,11 @@ from mixzoo.models.markov.chain import (
     Markov,
     as_natural,
     counts_in,
-    normalized,
     shares_in,
 )
 from mixzoo.models.markov.logit import OF_INITIAL, LogitMarkov
 from mixzoo.models.membership.base import SHARES
-from mixzoo.models.part import KernelForm, Natural, Part, Statistics
+from mixzoo.models.part import KernelForm, Natural, Part, Statistics, normalized
 from mixzoo.models.spaces import Parameters
 
 

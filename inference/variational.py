@@ -38,6 +38,7 @@ from mixzoo.inference.search.stopping import for_screening, stopping_for
 from mixzoo.inference.settings import Settings
 from mixzoo.models.batch import Batch
 from mixzoo.models.membership.base import SHARES
+from mixzoo.models.part import normalized
 from mixzoo.models.spaces import Parameters, stacked, unstacked
 
 
@@ -188,7 +189,7 @@ def _fit(mean_field: MeanField, starts: Starts, final: Ascent, race: Race | None
     elbo = expected - mean_field.divergence(posterior)
     records, path = dict(final.history), mean_field.estimate(final.path)
     if model.membership.keeps_shares:
-        parameters = {**parameters, SHARES: sizes / sizes.sum()}
+        parameters = {**parameters, SHARES: normalized(sizes)}
     if model.logit:
         path = {**path, SHARES: _mean_shares(data, path["coefficients"], parameters[SHARES])}
     elbos = torch.cat([records.pop("objective")[:-1], elbo[None]])

@@ -107,14 +107,12 @@ class HiddenMarkov(Mixture):
         return table
 
     def _dynamics(self) -> Dynamics:
-        if self._result.patterns is not None:
-            self.result_ = with_dynamics(self._result)
+        self.result_ = with_dynamics(self._result)
         return Dynamics.of(self._result)
 
     def _complete(self) -> None:
         super()._complete()
-        if self._result.patterns is not None:
-            self.result_ = with_dynamics(self._result, self.fit_settings())
+        self.result_ = with_dynamics(self._result, self.fit_settings())
 
     def predict(
         self, X: Any, sample: bool = False, random_state: RandomState = None
@@ -141,7 +139,8 @@ class HiddenMarkov(Mixture):
     def forecast_of(self, source: Source, n_steps: int) -> pd.DataFrame:
         fit = self._result
         keys, states, expected = forecast(fit, Decoder(self.scorer()), source, n_steps)
-        return assignment_columns(keys, {"": states}, fit).join(expected, lsuffix="_input")
+        steps = assignment_columns(keys, {"": states}, fit)
+        return steps.merge(expected, left_index=True, right_index=True, suffixes=("_input", ""))
 
     def sample(
         self, n_samples: int = 1, random_state: RandomState = None, n_sequences: int = 1

@@ -203,7 +203,8 @@ class MixtureModel:
     @cached_property
     def n_parameters_of_component(self) -> int:
         """How many one more component would add."""
-        return self.membership.n_features + self._n_of_families(2) - self._n_of_families(1)
+        of_families = self._n_of_families(2) - self._n_of_families(1)
+        return self.membership.n_parameters_of_component + of_families
 
     def _n_of_families(self, n_components: int) -> int:
         return sum(family.n_parameters(n_components) for family in self.families)

@@ -136,5 +136,11 @@ def floored_log(values: Tensor) -> Tensor:
     return values.clamp(min=FLOOR).log()
 
 
+def normalized(amounts: Tensor) -> Tensor:
+    """Shares along the last axis. Zeros alone become even shares."""
+    amounts = amounts + 1e-300
+    return amounts / amounts.sum(-1, keepdim=True)
+
+
 def off_bounds(probability: Tensor) -> Tensor:
     return probability.clamp(FLOOR, 1 - FLOOR)

@@ -10,7 +10,7 @@ import pandas as pd
 from mixzoo.analysis.explaining.invariance import Invariance
 from mixzoo.data.covariates import INTERCEPT
 from mixzoo.report.run import Effects, Results
-from mixzoo.report.tables import TITLES, beside, estimate, shown
+from mixzoo.report.tables import TITLES, beside, estimate, shown, with_intervals
 
 CORRECTIONS = {
     "bch": "corrected for wrong assignments by BCH",
@@ -86,11 +86,7 @@ def by_cluster(
     spell: Callable[[float], str],
     names: list[str],
 ) -> pd.DataFrame:
-    cells = [
-        spell(value) + ("" if pd.isna(low) else f"\n{spell(low)} to {spell(high)}")
-        for value, low, high in zip(table["estimate"], table["lower"], table["upper"], strict=True)
-    ]
-    long = table.assign(line=list(lines), cell=cells)
+    long = table.assign(line=list(lines), cell=with_intervals(table, spell))
     wide = long.pivot(index="line", columns="component", values="cell").loc[long["line"].unique()]
     return beside({name: wide.index}, {names[int(k)]: wide[k] for k in wide})
 

@@ -146,7 +146,7 @@ def parameter_table(fit: Fit, most_rows: int) -> pd.DataFrame:
     """One row for each parameter and one column for each cluster, with any interval below."""
     table = fit.parameter_table()
     table = table[table.groupby("component").cumcount() < most_rows]
-    cells = _with_intervals(table)
+    cells = with_intervals(table)
     lines = parameter_names(table[table.component == 0], fit.schema)
     by_cluster = zip(
         fit.cluster_names[: fit.n_clusters], batched(cells, len(lines), strict=True), strict=False
@@ -163,13 +163,14 @@ def side_by_side(run: Run, most_rows: int = 24) -> pd.DataFrame:
     rows = first.index if len(first) <= most_rows else gap.nlargest(most_rows // 2).index
     clusters = [run.fit.cluster_names[k] for k in first.component[rows]]
     names = parameter_names(first.loc[rows], run.fit.schema).assign(cluster=clusters)
-    return names.assign(**{name: _with_intervals(own.loc[rows]) for name, own in tables.items()})
+    return names.assign(**{name: with_intervals(own.loc[rows]) for name, own in tables.items()})
 
 
-def _with_intervals(table: pd.DataFrame) -> list[str]:
+def with_intervals(table: pd.DataFrame, spell: Callable[[float], str] = estimate) -> list[str]:
+    """Each estimate as a cell, with any interval on a second line."""
     return [
-        estimate(value) + ("" if pd.isna(low) else f"\n{estimate(low)} to {estimate(high)}")
-        for value, low, high in zip(table.estimate, table.lower, table.upper, strict=True)
+        spell(value) + ("" if pd.isna(low) else f"\n{spell(low)} to {spell(high)}")
+        for value, low, high in zip(table["estimate"], table["lower"], table["upper"], strict=True)
     ]
 
 

@@ -76,6 +76,12 @@ def test_every_chain_equals_a_sum_over_all_paths(variant):
 
 
 @variants
+def test_one_more_state_is_priced_with_its_transitions(variant):
+    two, three = (fit(PANEL, k=k, n_init=1, n_steps=1, **VARIANTS[variant]) for k in (2, 3))
+    assert two.result_.model.n_parameters_of_component == three.n_parameters_ - two.n_parameters_
+
+
+@variants
 @pytest.mark.parametrize("seed", range(3))
 def test_sequences_that_are_cut_into_pieces_equal_whole_ones(variant, seed, monkeypatch):
     rng, frame = np.random.default_rng(seed), panel(4, 60, seed)

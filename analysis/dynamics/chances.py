@@ -8,10 +8,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from mixzoo.analysis import thresholds
 from mixzoo.analysis.explaining.coefficients import Coefficients
-from mixzoo.analysis.uncertainty.normal_intervals import information_of, n_places
+from mixzoo.analysis.uncertainty.normal_intervals import membership_covariance
 from mixzoo.data.covariates import INTERCEPT
+from mixzoo.data.errors import InputError
 from mixzoo.inference.result import Fit
 from mixzoo.models.markov.chain import INITIAL, TRANSITIONS
 from mixzoo.models.markov.logit import OF_INITIAL, OF_TRANSITIONS, LogitMarkov
@@ -101,9 +101,7 @@ def _covariance(fit: Fit, chain: LogitMarkov) -> tuple[Tensor, Parameters]:
     """Of all the chain's coefficients, and the place of each in it."""
     free = chain.prior_unconstrained
     places = free.split(torch.arange(free.width, device="cpu"))
-    if fit.draws is not None:
-        return free.join(fit.draws).flatten(end_dim=1).T.cov(), places
-    if n_places(fit) > thresholds.MOST_PARAMETERS:  # the estimates are still of use
+    try:
+        return membership_covariance(fit), places
+    except InputError:  # there are too many, but the estimates are still of use
         return torch.full([free.width] * 2, torch.nan, dtype=torch.float64, device="cpu"), places
-    information = information_of(fit, fit.training_data(), thresholds.COEFFICIENT_PRIOR_POWERS)
-    return information.spread().of_membership.cpu(), places

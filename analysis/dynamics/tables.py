@@ -34,10 +34,13 @@ class Dynamics:
 
 
 def with_dynamics(fit: Fit, settings: Settings | None = None) -> Fit:
-    """With ``settings``, it includes the test of the transitions, which takes further fits."""
-    sequences, tables = fit.training_data().sequences, dict(fit.tables)
-    if fit.schema.clock is None or sequences is None:
+    """With ``settings``, it includes the test of the transitions, which takes further fits.
+
+    A saved model has no rows, and keeps the tables that it was saved with.
+    """
+    if fit.patterns is None or (sequences := fit.patterns.sequences) is None:
         return fit
+    tables = dict(fit.tables)
     is_plain = isinstance(fit.model.membership, Markov)
     if "stays" not in tables:
         tables |= wave_tables(fit)

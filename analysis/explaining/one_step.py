@@ -2,11 +2,8 @@
 
 from dataclasses import replace
 
-import torch
-
-from mixzoo.analysis import thresholds
 from mixzoo.analysis.explaining.coefficients import Coefficients
-from mixzoo.analysis.uncertainty.normal_intervals import information_of, refuse_if_too_large
+from mixzoo.analysis.uncertainty.normal_intervals import membership_covariance
 from mixzoo.data.errors import InputError
 from mixzoo.inference.result import Fit
 
@@ -28,14 +25,7 @@ def with_covariance(fit: Fit) -> Fit:
     if fit.model.logit is None or fit.covariance is not None:
         return fit
     shape, patterns = fit.parameters["coefficients"].shape, fit.training_data()
-    if fit.draws is not None:
-        draws = fit.draws["coefficients"].reshape(-1, shape.numel())
-        covariance = torch.atleast_2d(draws.T.cov())
-    else:
-        refuse_if_too_large(fit)
-        information = information_of(fit, patterns, thresholds.COEFFICIENT_PRIOR_POWERS)
-        covariance = information.spread().of_membership.cpu()
-    fit = replace(fit, covariance=covariance.reshape(*shape, *shape))
+    fit = replace(fit, covariance=membership_covariance(fit).reshape(*shape, *shape))
     coefficients = coefficients_of(fit)
     tables = {"membership": coefficients.membership(patterns)}
     if coefficients.basis.covariates.group is not None:

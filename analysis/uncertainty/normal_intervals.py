@@ -38,6 +38,7 @@ from mixzoo.inference.result import Fit
 from mixzoo.models.markov.chain import INITIAL, TRANSITIONS
 from mixzoo.models.matrices import diagonal
 from mixzoo.models.membership.base import SHARES
+from mixzoo.models.part import normalized
 from mixzoo.models.spaces import Parameters, limits, stacked, unstacked
 
 _ROWS = 1e-3, 1e15  # that a beta may stand for
@@ -74,8 +75,18 @@ def information_of(
             if fit.log_likelihood - float(at_mode) < fit.n_parameters + 1:
                 break
         if model.membership.keeps_shares:
-            mode = {**mode, SHARES: statistics[0, :, 0] / statistics[0, :, 0].sum()}
+            mode = {**mode, SHARES: normalized(statistics[0, :, 0])}
         return (ChainInformation if fit.schema.clock else Information)(model, data, mode, power)
+
+
+def membership_covariance(fit: Fit) -> Tensor:
+    """Of the membership's coefficients, flattened: from the draws, or else from the information."""
+    if fit.draws is not None:
+        draws = fit.model.membership.prior_unconstrained.join(fit.draws).flatten(end_dim=1)
+        return draws.T.cov().reshape(draws.shape[1], -1)
+    refuse_if_too_large(fit)
+    information = information_of(fit, fit.training_data(), thresholds.COEFFICIENT_PRIOR_POWERS)
+    return information.spread().of_membership.cpu()
 
 
 def normal_intervals(fit: Fit, information: Information) -> tuple[Parameters, bool]:

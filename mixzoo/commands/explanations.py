@@ -40,11 +40,8 @@ def explained(
     with _or_noted("The groups' own models", skipped):
         first, *others = sweep.chosen
         sweep = sweep.with_chosen([with_invariance(first, config.inference), *others])
-    if sweep.chosen[0].schema.clock is not None:
-        first, *others = sweep.chosen
-        sweep = sweep.with_chosen(
-            [with_dynamics(first, config.inference), *map(with_dynamics, others)]
-        )
+    first, *others = sweep.chosen
+    sweep = sweep.with_chosen([with_dynamics(first, config.inference), *map(with_dynamics, others)])
     with _or_noted("The three-step estimates", skipped):
         if related:
             correction, memory = config.output.correction, config.inference.memory

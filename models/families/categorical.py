@@ -24,7 +24,7 @@ from mixzoo.models.families.base import ExponentialFamily, Summary
 from mixzoo.models.families.rates import prior_answers
 from mixzoo.models.kernel import Matrix
 from mixzoo.models.lookups import Choices
-from mixzoo.models.part import Natural, Statistics, floored_log
+from mixzoo.models.part import Natural, Statistics, floored_log, normalized
 from mixzoo.models.spaces import Parameters
 
 
@@ -68,10 +68,10 @@ class Categorical(ExponentialFamily):
         return Natural(floored_log(probability).flatten(-2))  # [..., K, D * L]
 
     def maximize(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
-        return self.project(torch.unflatten(statistics.sums + 1e-300, -1, (-1, self.n_levels)))
+        return self.project(torch.unflatten(statistics.sums, -1, (-1, self.n_levels)))
 
     def project(self, probability: Tensor) -> Parameters:
-        return {"probability": probability / probability.sum(-1, keepdim=True)}
+        return {"probability": normalized(probability)}
 
     @property
     def suits_float32(self) -> bool:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Generator, Tensor
 from torch.nn.functional import pad
@@ -126,16 +125,18 @@ class SequenceBatch(Batch):
         """[S, T]: of each step's row, given those before it."""
         own = self._emissions(coefficients)
         totals = self.lanes.in_order(Trellis(self.lanes, own.chances, own.moves).forward.totals)
-        return totals[:, 0].log() + pad(own.log_scale + self.log_base, (0, 1))[:, self._steps.row]
+        return (
+            totals[:, 0].log() + pad(own.log_scale + self.log_base, (0, 1))[:, self.lanes.steps.row]
+        )
 
     def pairs(self, trellis: Trellis) -> Tensor:
         """[S, K, K, T]: the chances of the states before and at each step."""
-        filtered, steps = self.lanes.in_order(trellis.forward.filtered), self._steps
+        filtered, steps = self.lanes.in_order(trellis.forward.filtered), self.lanes.steps
         ways = filtered.roll(1, -1)[:, :, None] * trellis.moves[:, 1:][..., steps.kind]
         return ways.div_(ways.sum(1, keepdim=True)).mul_(trellis.smoothed()[:, None])
 
     def _drawn(self, trellis: Trellis, generator: Generator) -> Counts:
-        z, steps = paths(trellis, generator), self._steps
+        z, steps = paths(trellis, generator), self.lanes.steps
         (_, size, n_rows), n_kinds = trellis.emissions.shape, trellis.moves.shape[-1]
         origin = (1 + z.roll(1, 1)).masked_fill_(steps.is_first, 0)
 
@@ -147,20 +148,3 @@ class SequenceBatch(Batch):
 
         of_rows = tallied(trellis.emissions, z * n_rows + steps.row)
         return Counts(of_rows, tallied(trellis.moves, (origin * size + z) * n_kinds + steps.kind))
-
-    @cached_property
-    @torch.inference_mode(False)
-    def _steps(self) -> "_Steps":
-        own = self.sequences
-        kinds = self.feature_map.membership.kinds(own)
-        kinds = np.zeros_like(own.row) if kinds is None else kinds
-        arrays = own.row % (len(own.rows) + 1), kinds, own.wave == 0
-        return _Steps._make(torch.from_numpy(x).to(self.feature_map.device) for x in arrays)
-
-
-class _Steps(NamedTuple):
-    """Each is [T]."""
-
-    row: Tensor  # U where there is none
-    kind: Tensor
-    is_first: Tensor

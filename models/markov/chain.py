@@ -16,12 +16,12 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
-from torch.nn.functional import normalize, pad
+from torch.nn.functional import pad
 
 from mixzoo.data.errors import InputError
 from mixzoo.data.sequences.steps import Indices, Sequences
 from mixzoo.models.membership.base import SHARES, Membership
-from mixzoo.models.part import Natural, Statistics, floored_log
+from mixzoo.models.part import Natural, Statistics, floored_log, normalized
 from mixzoo.models.spaces import Parameters
 
 INITIAL, TRANSITIONS = "initial", "transitions"
@@ -120,11 +120,6 @@ def shares_in(statistics: Statistics) -> dict[str, Tensor]:
     return {SHARES: normalized(statistics.sums[..., 0])}
 
 
-def normalized(chances: Tensor) -> Tensor:
-    """Zeros alone become even chances."""
-    return normalize(chances + 1e-300, p=1, dim=-1, eps=0.0)
-
-
 class Markov(Chain):
     """The transitions are [K, K] or, if each of W waves has its own, [K, W, K].
 
@@ -174,6 +169,10 @@ class Markov(Chain):
     @property
     def n_parameters(self) -> int:
         return (self.n_components - 1) * (1 + self.n_components * self.n_kinds)
+
+    @property
+    def n_parameters_of_component(self) -> int:
+        return 1 + 2 * self.n_components * self.n_kinds
 
     def kinds(self, sequences: Sequences) -> Indices | None:
         """Past the last wave, its transitions go on."""

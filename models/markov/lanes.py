@@ -6,6 +6,7 @@ however long the series is, and a parallel scan hands on what each piece needs o
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +16,14 @@ from mixzoo.data.sequences.steps import NOTHING, Indices, Sequences, ranges
 
 _LANES = {"cpu": 2048, "cuda": 1 << 15}  # with so many, a step is more than its overhead
 _SHORTEST_PIECE = 6
+
+
+class Steps(NamedTuple):
+    """Each is [T], in the order of the sequences."""
+
+    row: Tensor  # U where there is none
+    kind: Tensor
+    is_first: Tensor
 
 
 class Lanes:
@@ -48,22 +57,29 @@ class Lanes:
         rows = np.where(sequences.row == NOTHING, len(sequences.rows), sequences.row)
         self.rows = tensor(rows[steps]).split(self.widths)  # the last stands for none
         self.kinds = None if kinds is None else tensor(kinds[steps]).split(self.widths)
-        self._steps, self._sequences, self._kinds = tensor(steps), sequences, kinds
+        self._places = tensor(steps)  # of the lanes' steps, among those of the sequences
+        self._sequences, self._kinds = sequences, kinds
+
+    @cached_property
+    @torch.inference_mode(False)
+    def steps(self) -> Steps:
+        own = self._sequences
+        kinds = np.zeros_like(own.row) if self._kinds is None else self._kinds
+        arrays = own.row % (len(own.rows) + 1), kinds, own.wave == 0
+        return Steps._make(torch.from_numpy(x).to(self._places.device) for x in arrays)
 
     @cached_property
     @torch.inference_mode(False)
     def exits(self) -> list[tuple[Tensor, Tensor]]:
         """For each time, whether a lane's step ends its sequence, and the kind of the next move."""
-        wave, device = self._sequences.wave, self._steps.device
-        arrays = wave == 0, np.zeros_like(wave) if self._kinds is None else self._kinds
-        ahead = (torch.from_numpy(own).to(device).roll(-1)[self._steps] for own in arrays)
+        ahead = (own.roll(-1)[self._places] for own in (self.steps.is_first, self.steps.kind))
         is_last, kind = (own.split(self.widths) for own in ahead)
         return list(zip(is_last, kind, strict=True))
 
     def in_order(self, by_time: list[Tensor]) -> Tensor:
         """From a tensor [..., width] for each time of the loop, one for the steps [..., T]."""
         packed = torch.cat(by_time, -1)
-        return torch.empty_like(packed).scatter_(-1, self._steps.expand_as(packed), packed)
+        return torch.empty_like(packed).scatter_(-1, self._places.expand_as(packed), packed)
 
 
 def scan(combine: Callable[[Tensor, Tensor], Tensor], items: Tensor) -> Tensor:

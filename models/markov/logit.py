@@ -22,12 +22,12 @@ from mixzoo.data.covariates import Covariates
 from mixzoo.data.patterns import Patterns
 from mixzoo.data.sequences.steps import Indices, Sequences
 from mixzoo.data.table import COVARIATES, Table
-from mixzoo.models.markov.chain import Chain, normalized
+from mixzoo.models.markov.chain import Chain
 from mixzoo.models.membership.base import SHARES
 from mixzoo.models.membership.basis import Basis
 from mixzoo.models.membership.logit import RIDGE, Logit, centred
 from mixzoo.models.membership.normalizer import CovariateRows
-from mixzoo.models.part import FLOOR, Statistics, floored_log
+from mixzoo.models.part import FLOOR, Statistics, floored_log, normalized
 from mixzoo.models.spaces import Parameters
 
 OF_INITIAL, OF_TRANSITIONS = "initial_coefficients", "transition_coefficients"
@@ -77,6 +77,11 @@ class LogitMarkov(Chain):
     def n_parameters(self) -> int:
         first, later = (self.bases[name].width for name in (OF_INITIAL, OF_TRANSITIONS))
         return (self.n_components - 1) * (first + self.n_components * later)
+
+    @property
+    def n_parameters_of_component(self) -> int:
+        first, later = (self.bases[name].width for name in (OF_INITIAL, OF_TRANSITIONS))
+        return first + 2 * self.n_components * later
 
     def on(self, sequences: Sequences) -> Self:
         values = sequences.covariates

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from mixzoo.models.part import KernelForm, Natural, Part, Statistics
+from mixzoo.models.part import KernelForm, Natural, Part, Statistics, normalized
 from mixzoo.models.spaces import Parameters
 
 SHARES = "weights"  # the name of the components' shares, among parameters and their intervals
@@ -70,6 +70,11 @@ class Membership(Part, KernelForm):
     def n_parameters(self) -> int:
         return self.n_components - 1
 
+    @property
+    def n_parameters_of_component(self) -> int:
+        """How many one more component would add."""
+        return self.n_features
+
     def penalty(self, *args: Any, **parameters: Any) -> Tensor | float:
         """What EM subtracts from the log-likelihood [...], so that it has a maximum."""
         return 0.0
@@ -94,8 +99,7 @@ class Membership(Part, KernelForm):
         return Natural(self.shares(**parameters).clamp(min=1e-300).log().unsqueeze(-1))
 
     def maximize(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
-        sizes = statistics.sums.squeeze(-1)
-        return self.with_shares(sizes / sizes.sum(-1, keepdim=True))
+        return self.with_shares(normalized(statistics.sums.squeeze(-1)))
 
     def total(self, of_features: Tensor) -> Tensor:
         return of_features.sum((-1, -2))

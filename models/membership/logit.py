@@ -21,7 +21,7 @@ from mixzoo.data.errors import InputError
 from mixzoo.models.membership.base import SHARES, Membership
 from mixzoo.models.membership.basis import Basis
 from mixzoo.models.membership.normalizer import CovariateRows, Expansion
-from mixzoo.models.part import Natural, Statistics
+from mixzoo.models.part import Natural, Statistics, normalized
 from mixzoo.models.spaces import Parameters
 
 DEFAULT_SPREAD = 2.5
@@ -106,7 +106,7 @@ class Logit(Membership):
         return {SHARES: shares, "coefficients": centred(moved)}
 
     def project(self, coefficients: Tensor, weights: Tensor | None = None) -> Parameters:
-        shares = {} if weights is None else {SHARES: weights / weights.sum(-1, keepdim=True)}
+        shares = {} if weights is None else {SHARES: normalized(weights)}
         return {**shares, "coefficients": coefficients}
 
     @property
@@ -142,7 +142,7 @@ class Logit(Membership):
         goal, sizes = self.newton_goal(statistics, RIDGE)[0], statistics.sums[..., 0]
         if previous is not None:
             goal = self.towards(previous["coefficients"], goal)
-        return {SHARES: sizes / sizes.sum(-1, keepdim=True), "coefficients": goal}
+        return {SHARES: normalized(sizes), "coefficients": goal}
 
     def newton_goal(self, statistics: Statistics, precision: float) -> tuple[Tensor, Tensor]:
         """The top [..., K, C] of the expansion under a normal prior, and its precision's root."""

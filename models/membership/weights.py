@@ -15,6 +15,7 @@ from torch.distributions import Distribution, constraints
 
 from mixzoo.data.errors import InputError
 from mixzoo.models.membership.base import Membership
+from mixzoo.models.part import normalized
 from mixzoo.models.priors import checked_support, from_data, is_distribution, moved
 from mixzoo.models.spaces import Parameters
 
@@ -51,7 +52,7 @@ class Weights(Membership):
         return {"weights": shares}
 
     def project(self, weights: Tensor) -> Parameters:
-        return {"weights": weights / weights.sum(-1, keepdim=True)}
+        return {"weights": normalized(weights)}
 
     def _prior(self, given: Any) -> Any:
         if is_distribution(given):

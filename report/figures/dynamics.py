@@ -35,10 +35,6 @@ def _of_sequences(model: Fitted | Fit, X: Any = None) -> Fit:
     return fit
 
 
-def _dynamics(fit: Fit) -> Dynamics:
-    return Dynamics.of(fit if fit.patterns is None else with_dynamics(fit))
-
-
 def plot_series(
     model: Fitted | Fit, ax: Axes | None = None, *, X: Any = None, column: str | None = None
 ) -> Axes:
@@ -106,7 +102,7 @@ def _name_waves(ax: Axes, waves: list[str]) -> None:
 def plot_transitions(model: Fitted | Fit, ax: Axes | None = None) -> Axes:
     """The chance of each move. If those differ by wave or by covariates, it is their mean."""
     fit = _of_sequences(model)
-    moves, size = _dynamics(fit).transitions, fit.n_components
+    moves, size = Dynamics.of(with_dynamics(fit)).transitions, fit.n_components
     matrix = (
         moves.groupby(["origin", "component"])["estimate"].mean().to_numpy().reshape(size, size)
     )
@@ -127,7 +123,7 @@ def plot_transitions(model: Fitted | Fit, ax: Axes | None = None) -> Axes:
 def plot_flows(model: Fitted | Fit, ax: Axes | None = None) -> Axes:
     """Each state's share of the first waves of a panel, and how much of it goes where."""
     fit = _of_sequences(model)
-    dynamics, size = _dynamics(fit), fit.n_components
+    dynamics, size = Dynamics.of(with_dynamics(fit)), fit.n_components
     if dynamics.flows is None or dynamics.wave_shares is None:
         raise InputError("there is nothing to draw: this figure needs several sequences")
     shares = dynamics.wave_shares["share"].to_numpy().reshape(-1, size)[:MOST_WAVES]

@@ -43,7 +43,7 @@ from mixzoo.models.families.joint.base import JointFamily
 from mixzoo.models.families.rates import prior_shares
 from mixzoo.models.gaps import Filled, Gaps
 from mixzoo.models.kernel import Features, Matrix
-from mixzoo.models.part import FLOOR, Natural, Statistics, floored_log, off_bounds
+from mixzoo.models.part import FLOOR, Natural, Statistics, floored_log, normalized, off_bounds
 from mixzoo.models.spaces import Parameters
 
 _MOST_IN_FLOAT32 = 2000  # the largest total
@@ -120,10 +120,10 @@ class Multinomial(JointFamily):
         return Natural(floored_log(probability))
 
     def maximize(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
-        return self.project(statistics.sums + 1e-300)
+        return self.project(statistics.sums)
 
     def project(self, probability: Tensor) -> Parameters:
-        return {"probability": probability / probability.sum(-1, keepdim=True)}
+        return {"probability": normalized(probability)}
 
     def gaps(self, values: Block) -> Gaps:
         return UnseenCounts(values, self.device)
