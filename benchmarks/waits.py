@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -70,6 +71,10 @@ def commands():
     for title, arguments in runs.items():
         seconds, peak = map(median, zip(*(command(*arguments) for _ in range(3)), strict=True))
         print(f"| {title} | {seconds:.2f} | {peak:,.0f} |", flush=True)
+    both = [("train", "--data", bfi, "-k", "1-6", "--out", out, "--overwrite") for out in "ab"]
+    with ThreadPoolExecutor() as pool:
+        seconds = median(max(pool.map(lambda own: command(*own)[0], both)) for _ in range(3))
+    print(f"| two of the commands on bfi at once | {seconds:.2f} | |")
 
 
 def overlapping_counts():

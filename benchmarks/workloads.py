@@ -101,6 +101,7 @@ class Work:
 
 
 LATENT = ("polcaparallel", "pypolca", "r-polca", "stepmix", "pomegranate")
+REGRESSED = ("polcaparallel", "r-polca", "stepmix")
 PIXELS = ("stepmix", "polcaparallel", "pomegranate", "pypolca", "r-polca")
 NUMPYRO = ("numpyro-by-hand", "numpyro-enumerated")
 GSS82 = "gss82", partial(survey, "gss82"), "categorical", 3
@@ -114,7 +115,7 @@ WORK = {
     "gss82": Work(*GSS82, LATENT, n_starts=20, optimum=-2754.5454),
     "bfi": Work(*BFI, LATENT, n_starts=20, optimum=-104458.0267),
     "covariates": Work(
-        *("bfi on age and gender", bfi_with_covariates, "categorical", 4, ("r-polca", "stepmix")),
+        *("bfi on age and gender", bfi_with_covariates, "categorical", 4, REGRESSED),
         n_starts=10,
         optimum=-105278.1911,
         n_covariates=2,

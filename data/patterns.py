@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from mixzoo.data.blocks import Block, is_sparse, with_listed
+from mixzoo.data.blocks import Block, has_gaps, is_sparse, with_listed
 from mixzoo.data.errors import InputError
 from mixzoo.data.scratch import Scratch
 from mixzoo.data.table import Table, concatenate
@@ -74,9 +74,11 @@ def _differ(block: Any, some: NDArray[np.intp], others: NDArray[np.intp]) -> Any
 def _words(block: Block, width: int) -> NDArray[np.uint64]:
     """A copy of the block's bytes, padded to whole words [N, width]."""
     words = np.zeros((len(block), width), dtype=np.uint64)
-    if block.dtype.kind == "f":
-        block = np.where(np.isnan(block), np.inf, block + 0.0)  # one spelling of NaN and of zero
-    words.view(block.dtype)[:, : block.shape[1]] = block
+    cells = words.view(block.dtype)[:, : block.shape[1]]
+    if block.dtype.kind != "f":
+        cells[:] = block
+    elif has_gaps(np.add(block, 0.0, out=cells)):  # which leaves one spelling of zero
+        cells[np.isnan(cells)] = np.inf  # and of NaN
     return words
 
 

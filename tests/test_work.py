@@ -1,5 +1,6 @@
 """Speed is guarded by counting work, and never by the clock."""
 
+import os
 import subprocess
 import sys
 from collections import Counter
@@ -16,6 +17,7 @@ from mixzoo import Mixture, select
 from mixzoo.inference.algorithms.cavi import CAVI
 from mixzoo.inference.search.growth import Grower
 from mixzoo.models import lookups
+from mixzoo.models.feature_map import FeatureMap
 from mixzoo.models.kernel import Features
 
 
@@ -104,6 +106,28 @@ def test_a_run_without_a_report_imports_no_plotting_and_no_scikit_learn(tmp_path
     )
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [({}, "3000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "active"}, "None")],
+)
+def test_idle_threads_soon_sleep_unless_the_user_has_chosen(given, expected):
+    script = "import mixzoo, os, sys; print(os.getenv('GOMP_SPINCOUNT'), 'torch' in sys.modules)"
+    others = {name: own for name, own in os.environ.items() if "OMP_" not in name}
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script], cwd=Path(__file__).parents[1], env=others | given, text=True
+    )
+    assert printed.split() == [expected, "False"]
+
+
+def test_svi_takes_the_log_factorials_of_its_rows_once(calls):
+    def count(method):
+        Mixture("poisson", method=method, n_init=1, n_steps=2).fit(planted("poisson"))
+        return calls.pop("FeatureMap")
+
+    calls.watch(FeatureMap, "log_base")
+    assert count("svi") == count("em")
 
 
 @pytest.mark.parametrize("method", ["em", "svi"])

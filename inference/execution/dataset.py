@@ -134,9 +134,9 @@ class Dataset:
     @cached_property
     def log_base(self) -> float:
         """The sum of ``h(x)``."""
-        tables = self._shares(self.chunk_size)
-        of_tables = (np.sum(self.feature_map.log_base(own) * own.frequency) for own in tables)
-        return float(sum(self.workers.gather(sum(of_tables) if self.feature_map.has_base else 0)))
+        batches = self._kept if self._all_kept else self._new_batches()
+        of_batches = (float(own.log_base @ own.counts) for own in batches)
+        return float(sum(self.workers.gather(sum(of_batches) if self.feature_map.has_base else 0)))
 
     def _shares(self, size: int) -> Iterator[Table]:
         return filter(len, map(self.workers.share, self.patterns.chunks(size * self.workers.count)))
