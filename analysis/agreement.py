@@ -213,7 +213,11 @@ class Comparison:
         return named(table, self.fits[0])
 
     def __repr__(self) -> str:
+        renumbered = ""
+        if (self.matching != np.arange(len(self.matching))).any():
+            order = ", ".join(map(str, self.matching))
+            renumbered = f"The columns are the second fit's clusters {order}, renumbered.\n"
         return (
-            f"{self.summary}\n\n{self.cross_table}\n\nagreement {self.agreement:.1%}, "
+            f"{self.summary}\n\n{self.cross_table}\n{renumbered}\nagreement {self.agreement:.1%}, "
             f"adjusted Rand index {self.adjusted_rand_index:.3f}"
         )

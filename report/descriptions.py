@@ -77,7 +77,7 @@ def _of_answers(row: Any, verb: str, answers: list[str] | None = None) -> str:
     first, *others = (f"“{cut(text, 40)}”" for text in answers or row.answers)
     which = first + (f" {'to' if others[1:] else 'or'} {others[-1]}" if others else "")
     value, rest = _percents(row.value, row.rest)
-    only = "only " * (row.direction == "low" and row.value < 0.5)
+    only = "only " * (row.direction == "low" and 0 < float(value.removesuffix("%")) < 50)
     return f"{only}{value} {verb} {which}, against {rest} of the rest"
 
 

@@ -107,7 +107,7 @@ def _number_of_clusters(results: Results) -> PaperTable:
     table = sweep.table.dropna(axis="columns", how="all")
     marks = ['0"*"' if k == sweep.selected and len(table) > 1 else "0_*" for k in table.index]
     fields = [Field("Clusters", table.index, marks)]
-    titles = TITLES | {"smallest_cluster": "smallest cluster", "log_likelihood": "LL"}
+    titles = TITLES | {"log_likelihood": "LL"}
     fields += [
         Field(_capitalised(title), table[key], _OF_CRITERIA.get(key, _TWO))
         for key, title in titles.items()

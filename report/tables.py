@@ -32,7 +32,7 @@ TITLES = {
     "dbic": "dBIC",
     "elbo": "ELBO",
     "relative_entropy": "entropy",
-    "smallest_cluster": "smallest",
+    "smallest_cluster": "smallest as assigned",
     "held_out": "held-out log-likelihood",
     "bootstrap_p": "bootstrap p",
 }

@@ -40,9 +40,8 @@ def _clusters(run: Run, room: int, width: int) -> list[str]:
     fit, sizes, findings = run.fit, [], []
     for k, name in enumerate(fit.cluster_names[: min(fit.n_clusters, room)]):
         sizes.append(f"{f'{k} ' * bool(fit.names)}{name}: {size_in_words(fit, k)}")
-        findings.append(
-            run.findings(k) or ([run.label_findings[k]] if k in run.label_findings else [])
-        )
+        of_label = [f"{run.label_findings[k]} (not fitted)"] if k in run.label_findings else []
+        findings.append(run.findings(k) or of_label)
     for count in range(_MOST_FINDINGS, 0, -1):
         lines = []
         for size, own in zip(sizes, findings, strict=True):

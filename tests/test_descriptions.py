@@ -1,17 +1,22 @@
 """What is said of each cluster, and the profile plot, against figures worked out by hand."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from matplotlib import pyplot
 from planted import CASES, mixture, planted
 from scipy import integrate, stats
 
-from mixzoo import InputError, Mixture, load, report
+from mixzoo import InputError, Mixture, compare, load, report
+from mixzoo.analysis.agreement import Confusion
 from mixzoo.analysis.describing.contrasts import of_answers, of_measurements, others_of
 from mixzoo.analysis.describing.profile import profile_table
 from mixzoo.data.table import Column
 from mixzoo.data.titles import titles_of
+from mixzoo.report.descriptions import describe_label
 
 pytestmark = pytest.mark.filterwarnings("ignore::mixzoo.FitWarning", "ignore::mixzoo.DataWarning")
 SCALE = ["Strongly disagree", "Disagree", "Neutral", "Agree", "Strongly agree"]
@@ -201,3 +206,23 @@ def test_two_grids_about_the_same_things_stay_apart():
     names = [f"{stem} [{row}]" for stem in stems for row in ("Police", "Courts")]
     titles = [own.text for own in titles_of(Column(n, "", "binary") for n in names).values()]
     assert len(set(titles)) == 4 and titles[0].startswith("Police") and "fair" in titles[0]
+
+
+@pytest.mark.parametrize(
+    ("levels", "expected"), [(list("12345"), "50% are “1”,"), (SCALE, "100% are “Strongly dis")]
+)
+def test_a_labels_neighbours_are_pooled_only_if_words_make_them_a_scale(levels, expected):
+    confusion = Confusion(mixture("poisson").fit(planted("poisson")).result_)
+    groups = pd.Categorical.from_codes([0, 1, 2, 3, 4], levels, ordered=True)
+    confusion.add(groups, np.array([0, 0, 1, 1, 1]), np.full(5, 100.0))
+    assert describe_label(confusion, "label")[0].startswith(f"label: {expected}")
+
+
+def test_a_comparison_says_if_it_has_renumbered_the_clusters():
+    data = planted("poisson")
+    first, second = (mixture("poisson", method="em").fit(data) for _ in range(2))
+    assert "renumbered" not in repr(compare(first, second, data))
+    fit = second.result_
+    swapped = fit.model.space.reorder(fit.parameters, torch.tensor([1, 0]))
+    second.result_ = replace(fit, parameters=swapped)
+    assert "second fit's clusters 1, 0, renumbered" in repr(compare(first, second, data))

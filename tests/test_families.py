@@ -20,7 +20,7 @@ from planted import (
 from scipy import stats
 from scipy.special import softmax
 
-from mixzoo import FitWarning, InputError
+from mixzoo import FitWarning, InputError, Mixture
 from mixzoo.analysis.describing.histogram import histogram
 from mixzoo.models import FAMILIES
 from mixzoo.models.catalogue import COVARIANCES
@@ -268,3 +268,12 @@ def test_samples_follow_the_model(family):
     assert stats.binomtest(int(z.sum()), len(z), model.weights_[1]).pvalue > 1e-4
     again = fitted(family, rows, "em", n_init=1).parameters_
     assert (abs(again.estimate - model.parameters_at().estimate) < 4.5 * again.sd).all()
+
+
+@pytest.mark.parametrize("rate", [0.05, 1, 30])
+def test_extra_zeros_alone_are_not_called_overdispersion(rate):
+    rng, model = np.random.default_rng(0), Mixture("zero_inflated_poisson", 1, method="em")
+    is_at_risk = rng.random((5000, 2)) < 0.4
+    assert not model.fit(is_at_risk * rng.poisson(rate, (5000, 2))).result_.warnings
+    with pytest.warns(FitWarning, match="overdispersed.*zero_inflated_negative_binomial"):
+        model.fit(is_at_risk * rng.poisson(rng.exponential(rate + 3, (5000, 2))))

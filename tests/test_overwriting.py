@@ -86,7 +86,7 @@ def test_an_unrelated_checkpoint_is_kept(harmless, file):
 
 def test_predict_and_inspect_replace_only_their_own(harmless, file):
     for out in ("out/em.mixzoo", "out/assignments.csv", file("a,cluster\n1,2", "mine.csv")):
-        assert "is not a table as predict wrote it" in harmless(
+        assert "is not a table as predict writes it" in harmless(
             "predict", "out", "data.csv", "--out", out
         )
     assert "is not a plan" in harmless("inspect", "data.csv", "--out", "out/config.yaml")

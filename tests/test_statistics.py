@@ -125,7 +125,7 @@ def test_at_one_component_residuals_are_tests_of_independence():
 def test_the_predictive_check_tells_a_wrong_model(family):
     data = planted(family, 1000, gaps=0.1)
     assert em(family, data).checks_.predictive.z.abs().max() < 3.5
-    with pytest.warns(FitWarning) if family == "poisson" else np.errstate():
+    with pytest.warns(FitWarning) if family.endswith("poisson") else np.errstate():
         assert em(family, data, 1).checks_.predictive.z.abs().max() > 6
 
 

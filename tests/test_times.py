@@ -201,6 +201,18 @@ def test_a_wide_model_takes_a_first_waves_covariate_and_scores_a_new_cohort():
         np.testing.assert_allclose(found, expected.predict_proba(long[long.wave == 1]), atol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["person", "Person"])
+def test_a_wide_tables_column_called_person_is_its_id(name):
+    wide = WHOLE.drop(columns="dose").pivot(index="person", columns="wave")
+    wide.columns = [f"{item}_w{wave}" for item, wave in wide.columns]
+    wide = wide.set_axis(pd.Index(wide.index + 500, name=name)).reset_index()
+    model = fit(wide, id=None, time=None, waves="auto", columns=None)
+    assert_same(model, fit(WHOLE))
+    assert model.forecast(wide).iloc[:, 0].astype(int).tolist() == wide[name].tolist()
+    with pytest.raises(InputError, match="joined under the name 'a', which another column"):
+        fit(wide.assign(a=1), id=None, time=None, waves="auto", columns=None)
+
+
 def test_new_dates_are_in_the_order_of_day_and_month_that_training_showed():
     frame = WHOLE.assign(wave=(WHOLE.wave + 9).astype(str) + "/02/2024")
     ahead = fit(frame, **QUICK).forecast(frame[:2])

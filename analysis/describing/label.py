@@ -9,7 +9,7 @@ from mixzoo.analysis.agreement import Confusion
 from mixzoo.analysis.describing import contrasts
 from mixzoo.analysis.describing.marginals import Array
 from mixzoo.data.detect.scales import scale_order
-from mixzoo.data.spelling import as_number, level_key
+from mixzoo.data.spelling import as_number, is_number, level_key
 
 
 def label_contrasts(confusion: Confusion, name: str) -> pd.DataFrame:
@@ -25,7 +25,11 @@ def label_contrasts(confusion: Confusion, name: str) -> pd.DataFrame:
             found = contrasts.of_measurements(mean[:, None], variance[:, None], others)
             p_value, measure = _p_of_means(mean, variance, sizes), "mean"
         else:
-            is_scale = confusion.by_weekday or scale_order(list(map(level_key, levels)))
+            # Bare numbers are usually the codes of known groups, whose order means nothing.
+            is_worded = not all(map(is_number, levels))
+            is_scale = confusion.by_weekday or (
+                is_worded and scale_order([*map(level_key, levels)])
+            )
             found = contrasts.of_answers(shares[:, None], others, [len(levels) * bool(is_scale)])
             p_value, measure = _p_of_table(counts), "share of rows"
         if p_value < thresholds.LABEL_P:

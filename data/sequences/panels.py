@@ -113,11 +113,12 @@ def _lengthened(sheets: list[Sheet], options: DataOptions, stems: Stems) -> Time
     in_waves = {fold(name) for own in stems.values() for name in own.values()}
     in_waves -= set(map(fold, (*options.beside_items, *options.covariates)))
     others = [name for name in sheets[0].names if fold(name) not in in_waves]
-    made = [WAVE, *[PERSON] * (options.id is None), *stems]
+    has_ids = options.id is not None or PERSON in map(fold, others)
+    made = [WAVE, *[PERSON] * (not has_ids), *stems]
     if clashes := [name for name in others if fold(name) in map(fold, made)]:
         raise InputError(
-            f"among columns with waves in their names, {listing(clashes)} can't be told from what "
-            f"is made of those; add the wave to each name, as in {clashes[0]}_w1, or rename it"
+            f"the columns with waves in their names are joined under the name {clashes[0]!r}, "
+            "which another column already has; rename that one, or add its wave to its name"
         )
     options = options.model_copy(update={"time": WAVE, "id": options.id or PERSON})
     lengthened, n_before = [], 0

@@ -50,7 +50,7 @@ def with_given(
             )
     for name, values in given.items():
         if name in of_z:
-            targets = [(starts[name], values)]
+            targets = {name: (starts[name], values)}
         elif name in of_columns:
             columns = [column.name for column in schema.columns if column.name in of_columns[name]]
             by_column = _by_column(values, name, columns)
@@ -58,12 +58,15 @@ def with_given(
                 raise InputError(
                     f"init.{name} has no column {column!r}; {suggestion(column, columns)}"
                 )
-            targets = [(of_columns[name][column], own) for column, own in by_column.items()]
+            targets = {f"{name} of {c!r}": (of_columns[name][c], x) for c, x in by_column.items()}
         else:
             known = [*of_z, *of_columns]
-            raise InputError(f"init has no {name!r}; {suggestion(name, known)}")
-        for target, own in targets:
-            target.copy_(membership.tensor(_numbers(own, name, target.shape[1:])))
+            raise InputError(
+                f"init has no {name!r}; {suggestion(name, known)}. To give the parameters of "
+                "another family, name it in model.family"
+            )
+        for title, (target, own) in targets.items():
+            target.copy_(membership.tensor(_numbers(own, title, target.shape[1:])))
     if not model.space.contains(starts):
         raise InputError("init has a value outside its range, such as a probability above 1")
     projected = model.project(starts)

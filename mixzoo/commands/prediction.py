@@ -47,7 +47,9 @@ def predict(
     inputs = [*source.paths, model_path]
     known = {"file", "row", *map(fold, source.options.reserved)}
     is_ours = partial(_holds_scores, known, fit.schema.clock is None)
-    check_output_file(out, overwrite, inputs, "a table as predict wrote it", is_ours)
+    check_output_file(
+        out, overwrite, inputs, "a table as predict writes it for this model", is_ours
+    )
     if out.suffix.lower() in (*BINARY, ".xls"):
         raise InputError(f"predict writes CSV, so --out can't end in {out.suffix}")
     _print_notes(source.notes)

@@ -6,6 +6,10 @@ from numpy.typing import NDArray
 
 from mixzoo.data.blocks import Block, listed, row_sums
 from mixzoo.models.families.forms import FittedBlock
+from mixzoo.models.part import FLOOR
+
+_OVERDISPERSED = 1.5  # variance over mean, and by at least five standard errors
+_LUCKY_SQUARES = 20  # more, for among rare events a few double counts pass any multiple of those
 
 
 def log_factorial(counts: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -20,6 +24,28 @@ def log_factorial(counts: NDArray[np.float64]) -> NDArray[np.float64]:
 def log_factorials(values: Block) -> NDArray[np.float64]:
     """The sum of ``log x!`` over each row [N]."""
     return row_sums(values, log_factorial(listed(values)))
+
+
+def overdispersed(fitted: FittedBlock, is_judged: NDArray[np.bool_], remedy: str) -> dict[int, str]:
+    """The columns whose judged cells [N, D] lie too far from their ``rate`` for a Poisson.
+
+    Their squared distances should add up to the counts, or to less if the zeros are not judged.
+    """
+    responsibilities, rate = fitted.responsibilities, fitted.parameters["rate"]
+    counts = torch.from_numpy(fitted.values).nan_to_num()
+    exposure = torch.from_numpy(is_judged * (1.0 if fitted.exposure is None else fitted.exposure))
+    squared_means = rate**2 * (responsibilities @ exposure**2)  # each sum is [K, D]
+    products = rate * (responsibilities @ (counts * exposure))
+    spread = (responsibilities @ counts**2 - 2 * products + squared_means).sum(0)  # [D]
+    expected = (responsibilities.sum(0) @ counts).clamp(min=FLOOR)
+    noise = (expected + 2 * products.sum(0)).sqrt()
+    is_plain = spread > (expected + 5 * noise + _LUCKY_SQUARES).maximum(_OVERDISPERSED * expected)
+    return {
+        column: f"is overdispersed: within clusters its variance is "
+        f"{spread[column] / expected[column]:,.1f} times its mean, where a Poisson's is 1; "
+        f"use the {remedy} family"
+        for column in is_plain.nonzero()[:, 0].tolist()
+    }
 
 
 def unplaced_zeros(fitted: FittedBlock) -> dict[int, str]:

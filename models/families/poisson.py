@@ -17,14 +17,13 @@ from typing import Any
 
 import numpy as np
 import pyro.distributions as dist
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
 from mixzoo.data.blocks import Block, beside_listed, listed, row_sums, zero_filled
 from mixzoo.models.families.base import ExponentialFamily, Summary
-from mixzoo.models.families.counts import log_factorials
+from mixzoo.models.families.counts import log_factorials, overdispersed
 from mixzoo.models.families.forms import FittedBlock
 from mixzoo.models.families.rates import LEAST_COUNT, follows_rates, most_prior_rows
 from mixzoo.models.kernel import Matrix
@@ -32,8 +31,6 @@ from mixzoo.models.part import FLOOR, Natural, Statistics
 from mixzoo.models.spaces import Parameters
 
 _MOST_IN_FLOAT32 = 2000  # the sum of the columns' largest counts
-_OVERDISPERSED = 1.5  # variance over mean, and by at least five standard errors
-_LUCKY_SQUARES = 20  # more, for among rare events a few double counts pass any multiple of those
 
 
 class Poisson(ExponentialFamily):
@@ -90,21 +87,4 @@ class Poisson(ExponentialFamily):
         return float(self.constants["largest"].sum()) < _MOST_IN_FLOAT32
 
     def advice(self, fitted: FittedBlock) -> dict[int, str]:
-        values, given, responsibilities = fitted.values, fitted.exposure, fitted.responsibilities
-        counts, rate = torch.from_numpy(values).nan_to_num(), fitted.parameters["rate"]
-        exposure = torch.from_numpy(~np.isnan(values) * (1.0 if given is None else given))
-        means = rate * (responsibilities @ exposure)  # each sum is [K, D]
-        squared_means = rate**2 * (responsibilities @ exposure**2)
-        products = rate * (responsibilities @ (counts * exposure))
-        spread = (responsibilities @ counts**2 - 2 * products + squared_means).sum(0)  # [D]
-        expected = means.sum(0).clamp(min=FLOOR)
-        noise = (means + 2 * squared_means).sum(0).sqrt()
-        plain = (spread > _OVERDISPERSED * expected) & (
-            spread > expected + 5 * noise + _LUCKY_SQUARES
-        )
-        return {
-            column: f"is overdispersed: within clusters its variance is "
-            f"{spread[column] / expected[column]:,.1f} times its mean, where a Poisson's is 1; "
-            "use the negative_binomial family"
-            for column in plain.nonzero()[:, 0].tolist()
-        }
+        return overdispersed(fitted, ~np.isnan(fitted.values), "negative_binomial")

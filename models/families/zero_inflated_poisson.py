@@ -19,7 +19,7 @@ from torch.distributions import Distribution, constraints
 
 from mixzoo.data.blocks import Block, listed, zero_filled
 from mixzoo.models.families.base import ExponentialFamily, Summary
-from mixzoo.models.families.counts import log_factorials, unplaced_zeros
+from mixzoo.models.families.counts import log_factorials, overdispersed, unplaced_zeros
 from mixzoo.models.families.forms import FittedBlock
 from mixzoo.models.families.rates import prior_extra_zeros
 from mixzoo.models.kernel import Matrix, interleaved
@@ -51,7 +51,8 @@ class ZeroInflatedPoisson(ExponentialFamily):
         return {"rate": summary.exposure / np.fmax(summary.high, 1.0)} | prior_extra_zeros(summary)
 
     def caveats(self, fitted: FittedBlock) -> dict[int, str]:
-        return unplaced_zeros(fitted)
+        too_wide = overdispersed(fitted, fitted.values > 0, "zero_inflated_negative_binomial")
+        return unplaced_zeros(fitted) | too_wide
 
     # The same on the kernel, with T(x) = ([x > 0], x)
 

@@ -66,7 +66,7 @@ def plot_histogram(
     per = " / the row's total" if fit.of_column(name)[0].shares_a_total else per
     ax.set(
         xlabel=as_typed(fit.schema.title_of(name)) + scaled + per + tail,
-        ylabel="density",
+        ylabel="share of rows" if few and not per and (widths == 1).all() else "density",
         title="",
     )
     if view.is_log:

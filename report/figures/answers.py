@@ -114,6 +114,7 @@ class _Chart:
             self._boxes.append((place * width, self.y + 0.4, width, height, colour))
             style = {"ha": "center", "fontsize": 7.5 * room / n_letters, "color": _ink_on(colour)}
             self._words.append(((place + 0.5) * width, self.y + 0.4 + height / 2, text, style))
+        self._labels.append((self.y + 0.4 + height / 2, "(colour key)"))
         self.y += height + 0.7
 
     def add_diverging(self, item: Column, title: str) -> None:

@@ -13,6 +13,7 @@ from PIL import Image
 
 from mixzoo.analysis.describing.marginals import has_values, most_telling
 from mixzoo.analysis.describing.profile import points_of
+from mixzoo.analysis.thresholds import REPLICATED_ROWS
 from mixzoo.data.detect.scales import scale_scores
 from mixzoo.data.errors import first_few
 from mixzoo.inference.result import Fit
@@ -74,8 +75,10 @@ def _animated(folder: Path, fit: Fit, column: str) -> FigureFile:
 def _checked(folder: Path, run: Run) -> FigureFile | None:
     if not (n_statistics := len(run.checks.predictive)):
         return None
+    sampled = f"{REPLICATED_ROWS:,} random rows of " * (run.fit.n_rows > REPLICATED_ROWS)
     caption = (
-        "Dots are the real data, and the band holds 95% of the data sets drawn from the model. "
+        f"Dots are {sampled}the real data, and the band holds 95% of the data sets of that size "
+        "that were drawn from the model. "
         f"The most surprising of {n_statistics} statistics come first."
     )
     plot = partial(diagnostics.plot_predictive, run.checks)
@@ -240,4 +243,9 @@ def _effect_figures(run: Run) -> Iterator[tuple[str, str, Callable[[Axes], Axes]
     if run.relations is not None:
         for index, name, rest in shown(list(run.relations.outcomes["outcome"].unique())):
             plot = partial(effects.plot_outcomes, run.relations, outcome=name)
-            yield "outcomes", f"outcome_{index}", plot, f"{name} in each cluster.{rest}"
+            yield (
+                "outcomes",
+                f"outcome_{index}",
+                plot,
+                f"The outcome “{name}” in each cluster.{rest}",
+            )
