@@ -10,7 +10,7 @@ __version__ = "0.2.0"
 # Between operations, PyTorch's threads spin for milliseconds. If another program needs a core, each
 # of a fit's short operations then waits that long. PyTorch reads this when it is first imported.
 if "OMP_WAIT_POLICY" not in os.environ:
-    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 # In a checkout, data/, models/ and the rest stand beside this folder. A wheel has them inside it.
 if not (Path(__file__).parent / "models").is_dir():

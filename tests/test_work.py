@@ -110,7 +110,7 @@ def test_a_run_without_a_report_imports_no_plotting_and_no_scikit_learn(tmp_path
 
 @pytest.mark.parametrize(
     ("given", "expected"),
-    [({}, "1000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "active"}, "None")],
+    [({}, "3000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "active"}, "None")],
 )
 def test_idle_threads_soon_sleep_unless_the_user_has_chosen(given, expected):
     script = "import mixzoo, os, sys; print(os.getenv('GOMP_SPINCOUNT'), 'torch' in sys.modules)"
