@@ -37,7 +37,6 @@ NAMES = {
     "numpyro-by-hand": "NumPyro",
     "numpyro-enumerated": "NumPyro, enumerated",
 }
-STARTING_SECONDS = 10  # that a peer's process gets beyond its fit
 MARGIN = 1e-4  # on large data, "as good" is within this share
 
 
@@ -125,7 +124,7 @@ def measure(key, options):
                 elif work.task == "predict":
                     peers[name] = checked_prediction(name, job, options)
                 else:  # a peer that is behind the fastest needs no exact time
-                    peers[name] = loosest(name, job, options, STARTING_SECONDS + 1.2 * fastest)
+                    peers[name] = loosest(name, job, options, options.grace + 1.2 * fastest)
             except Failure as failure:
                 peers[name] = {"note": str(failure)}
             print(key, name, peers[name], file=sys.stderr, flush=True)
@@ -169,6 +168,7 @@ def main():
     parser.add_argument("work", nargs="*", help=f"any of {', '.join(WORK)} (default: all)")
     parser.add_argument("--peer-python", default=sys.executable, help="has the peers in Python")
     parser.add_argument("--rscript", default="Rscript", help="has poLCA and poLCAParallel")
+    parser.add_argument("--grace", type=float, default=10, help="seconds for a peer to start")
     options, results = parser.parse_args(), {}
     for key in options.work or WORK:
         results[key] = measure(key, options)
