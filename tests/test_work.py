@@ -123,7 +123,7 @@ def test_idle_threads_soon_sleep_unless_the_user_has_chosen(given, expected):
 
 def test_svi_takes_the_log_factorials_of_its_rows_once(calls):
     def count(method):
-        Mixture("poisson", method=method, n_init=1, n_steps=2).fit(planted("poisson"))
+        Mixture("poisson", method=method, n_init=1, random_state=0).fit(planted("poisson"))
         return calls.pop("FeatureMap")
 
     calls.watch(FeatureMap, "log_base")
